@@ -1,0 +1,23 @@
+"""Everything that needs no torch: reading data, running an exported model, judging it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import SlanError
+
+if TYPE_CHECKING:
+    from .inference.model import Model
+
+__all__ = ["SlanError", "load"]
+
+
+def load(path: str | Path = "slan_step.onnx", device: str = "auto") -> Model:
+    """Open an exported model, and check it against its digest and its embedded stay.
+
+    `device` is "cpu", "cuda", or "auto" for CUDA when it really loads.
+    """
+    from .inference.model import Model  # deferred, so that `slan --help` stays instant
+
+    return Model.open(Path(path), device)

@@ -1,0 +1,1 @@
+"""Judging risks against outcomes."""

@@ -1,0 +1,1 @@
+"""Running an exported model: its file, its session, one patient or many."""

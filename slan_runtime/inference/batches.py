@@ -1,0 +1,38 @@
+"""Many stays through the step, in ragged batches."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ..timeline.steps import Steps
+from .session import Session
+
+_CPU_BATCH, _CUDA_BATCH = 64, 4096
+
+
+def run_steps(session: Session, steps: Steps, batch: int | None = None) -> np.ndarray:
+    """[steps, outputs] float32 risks, each stay starting from a new state."""
+    on_cuda = session.device == "cuda"
+    batch = batch or (_CUDA_BATCH if on_cuda else _CPU_BATCH)
+    risk = np.empty((len(steps.time), len(session.manifest.outputs)), np.float32)
+    lengths, dt = steps.lengths, steps.dt
+
+    def run(stays: np.ndarray) -> None:
+        first, state = steps.stay_bounds[stays], session.new_state(len(stays))
+        for position in range(lengths[stays[0]]):
+            # The longest come first, so those that have ended drop off the batch's end.
+            going = np.count_nonzero(lengths[stays] > position)
+            now = first[:going] + position
+            values, mask = steps.dense(now, session.sensors)
+            state = [tensor[:going] for tensor in state]
+            risk[now], state = session.step(values, mask, dt[now], steps.static[now], state)
+
+    order = np.argsort(-lengths, kind="stable")
+    with ThreadPoolExecutor(1 if on_cuda else _cores()) as pool:
+        list(pool.map(run, (order[i : i + batch] for i in range(0, len(order), batch))))
+    return risk
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -1,0 +1,106 @@
+"""What a model file says about itself, and the digest that seals it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from ..errors import SlanError
+from ..schema.sensors import Sensor
+from ..timeline.labels import Task
+
+FORMAT = 1
+FORMAT_KEY, MANIFEST_KEY, DIGEST_KEY = "slan.format", "slan.manifest", "slan.digest"
+UNSEALED = "sha256:" + "0" * 64
+_DIGEST = re.compile(rb"slan\.digest\x12\x47(sha256:[0-9a-f]{64})")
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    run: str
+    """SHA-256 of the run's weights, by which `slan verify` finds the run again."""
+    created: str
+    version: str
+    architecture: str
+    recipe: str
+    seed: int
+    simulated: bool
+    credit: str
+
+
+class CohortSummary(msgspec.Struct, frozen=True):
+    stays: dict[str, int]
+    """Per split."""
+    prevalence: float
+    excluded: dict[str, int]
+    """Labels left out at the window's end, by reason."""
+    split_seed: int
+    split_digest: str
+
+
+class Card(msgspec.Struct, frozen=True):
+    """Everything about a trained model except its weights. It holds no patient data."""
+
+    sensors: tuple[Sensor, ...]
+    """The columns of the `values` input, then those of `static`."""
+    task: Task
+    resolution: float
+    """Hours per step. Zero keeps exact times."""
+    cohort: CohortSummary
+    metrics: dict[str, dict[str, float]]
+    """Per held-out split, at the window's end."""
+    provenance: Provenance
+
+
+class EmbeddedStay(msgspec.Struct, frozen=True):
+    """A synthetic stay, as the graph's inputs per step, and the float64 cell's risks for it."""
+
+    values: list[list[float | None]]
+    static: list[list[float | None]]
+    dt: list[float]
+    risk: list[list[float]]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    card: Card
+    outputs: tuple[str, ...]
+    """The names of the columns of `risk` and `logit`."""
+    states: dict[str, str]
+    """Each state input, and the output that is its successor."""
+    check: EmbeddedStay
+
+    def metadata(self) -> dict[str, str]:
+        """The ONNX metadata of a file that is yet to be sealed."""
+        manifest = msgspec.json.encode(self).decode()
+        return {FORMAT_KEY: str(FORMAT), MANIFEST_KEY: manifest, DIGEST_KEY: UNSEALED}
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str], name: str) -> Manifest:
+        if metadata.get(FORMAT_KEY) != str(FORMAT):
+            raise SlanError(
+                f"{name} has format {metadata.get(FORMAT_KEY)}, and this version of slan reads "
+                f"format {FORMAT}; upgrade slan."
+            )
+        try:
+            return msgspec.json.decode(metadata.get(MANIFEST_KEY, ""), type=cls)
+        except msgspec.DecodeError as error:
+            raise SlanError(f"{name}: its manifest is invalid ({error}); export it again.") from error
+
+
+def stated_digest(content: bytes, name: str) -> str:
+    if not (found := _DIGEST.search(content)):
+        raise SlanError(f"{name} is not a slan model, or is cut short; copy or export it again.")
+    return found[1].decode()
+
+
+def seal(content: bytes) -> bytes:
+    """The file with its digest set to the SHA-256 of itself with that digest zeroed."""
+    blank = content.replace(_entry(stated_digest(content, "The model")), _entry(UNSEALED))
+    return blank.replace(_entry(UNSEALED), _entry("sha256:" + hashlib.sha256(blank).hexdigest()))
+
+
+def _entry(digest: str) -> bytes:
+    """The metadata entry as protobuf writes it: the key, field 2, the value's length, the value."""
+    return DIGEST_KEY.encode() + b"\x12\x47" + digest.encode()

@@ -1,0 +1,1 @@
+"""Files to a cohort: bytes, sheets of text, rows, valid measurements, stays."""

@@ -1,0 +1,100 @@
+"""A schema for a user's own sensors, from the training patients' rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from ..errors import SlanError
+from ..schema.sensors import Schema, Sensor, name_key, unit_key
+from ..timeline.account import Account, listing
+from ..timeline.clock import NEVER
+from .records import Records
+from .rows import Rows
+from .values import groups
+
+MOST_CATEGORIES = 30
+"""A column with more distinct words than this is free text or an identifier."""
+
+
+def infer_schema(records: Records, training: np.ndarray, known: Schema, account: Account) -> Schema:
+    """The inputs that occur in the stays marked in `training`.
+
+    A name that `known` has keeps that definition. Any other is a series, unless it comes from
+    the stays table or is in each stay from the first row on and never changes.
+    """
+    used = (records.owner >= 0) & training[records.owner]
+    rows, owner = records.rows[used], records.owner[used]
+    opening = np.full(len(training), NEVER)
+    np.minimum.at(opening, owner, rows.time)
+    tables = [(rows, False)]
+    if (facts := records.stays.static) is not None:
+        tables.append((facts[training[facts.time]], True))
+
+    sensors: dict[str, Sensor | None] = {}
+    for table, from_stays in tables:
+        for name, group in _by_name(table, known):
+            if found := known.find(name):
+                sensor: Sensor | None = _with_seen_categories(known.inputs[found[0]], table, group)
+            else:
+                own = table[group]
+                static = from_stays or _is_constant(own, owner[group], opening)
+                sensor = _describe(name, own, static)
+            sensors.setdefault(name_key(name), sensor)
+
+    if prose := [name for name, sensor in sensors.items() if sensor is None]:
+        account.notes.append(f"Not used as inputs, being free text: {listing(prose)}.")
+    schema = Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
+    if not schema.series:
+        raise SlanError("The training patients have no measurements that change over time.")
+    return schema
+
+
+def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
+    """The filled rows of each sensor, under its known name or the first of its spellings."""
+    filled = ~np.isnan(rows.number) | np.asarray(rows.text != "")
+    spellings: defaultdict[str, list[tuple[str, np.ndarray]]] = defaultdict(list)
+    for group in groups(rows.name):
+        name = rows.name[group[0]]
+        if found := known.find(name):
+            name = known.inputs[found[0]].name
+        if name and filled[group].any():
+            spellings[name_key(name)].append((name, group[filled[group]]))
+    for parts in spellings.values():
+        yield min(name for name, _ in parts), np.concatenate([group for _, group in parts])
+
+
+def _is_constant(rows: Rows, stay: np.ndarray, opening: np.ndarray) -> bool:
+    values = pd.DataFrame({"stay": stay, "number": rows.number, "text": rows.text})
+    first = pd.Series(rows.time - opening[stay]).groupby(stay).min()
+    return bool(values.drop_duplicates()["stay"].is_unique and (first == 0).all())
+
+
+def _with_seen_categories(sensor: Sensor, rows: Rows, group: np.ndarray) -> Sensor:
+    """A model that only ever saw MechVent = 1 would read a 0 as ventilated, so it must not get one."""
+    if not sensor.categories:
+        return sensor
+    seen = {*np.unique(rows.number[group]), *map(sensor.number, rows.text[group].unique())}
+    categories = {word: number for word, number in sensor.categories.items() if number in seen}
+    return msgspec.structs.replace(sensor, categories=categories or sensor.categories)
+
+
+def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
+    units = {unit_key(unit): unit for unit in sorted(rows.unit.unique()) if unit}
+    if len(units) > 1:
+        raise SlanError(
+            f"{rows.where(0)}: {name} comes in several units ({listing(units.values())}); convert "
+            "them to one, or define the sensor and its other_units in slan.toml."
+        )
+    numbers = rows.number[~np.isnan(rows.number)]
+    if 2 * len(numbers) > len(rows):
+        return Sensor(name, next(iter(units.values()), ""), static=static)
+    words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())
+    categories = {f"{number:g}": float(number) for number in np.unique(numbers)}
+    if len(words) + len(categories) > MOST_CATEGORIES:
+        return None
+    first = float(np.floor(numbers.max(initial=-1))) + 1
+    categories |= {word: first + i for i, word in enumerate(words)}
+    return Sensor(name, categories=categories, merge="last", static=static)

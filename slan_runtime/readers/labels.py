@@ -1,0 +1,95 @@
+"""The labels table."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..errors import SlanError
+from ..schema.sensors import name_key
+from ..timeline.account import listing
+from ..timeline.clock import NEVER
+from ..timeline.cohort import Cohort
+from ..timeline.labels import Labels
+from . import cells
+from .rows import identifiers
+from .sheets import Sheet
+from .stays import find_stays
+from .vocabulary import LABEL_NAMES, LABEL_VALUES, MISSING, SPLITS
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """A row per stay or, for labels that change, per stay and time."""
+
+    sheet: Sheet
+    outcome: str
+    patient: pd.Categorical
+    stay: pd.Categorical
+    value: np.ndarray
+    """0 or 1."""
+    split: np.ndarray | None
+    """Each row's `Split`, if the table gives one."""
+    followed: int = NEVER
+    """Milliseconds for which every stay is known to have gone on."""
+
+    def attach(self, cohort: Cohort, split: np.ndarray) -> Labels:
+        """The rows that match a stay of the cohort, with times counted from that stay's hour 0."""
+        stays, sheet = cohort.stays, self.sheet
+        stay = find_stays(stays.patient, stays.name, self.patient, self.stay, sheet.name)
+        if (stay < 0).all():
+            raise SlanError(
+                f"{sheet.name}: no label matches a patient. The labels are for "
+                f"{listing(self.patient.unique(), 3)}, and the measurements for "
+                f"{listing(stays.patient, 3)}; use the same identifiers in both."
+            )
+
+        def since_start(role: str) -> np.ndarray:
+            time, clock = cells.times(sheet, role)
+            if clock:
+                cohort.clock.shared_with(clock, f"The measurements and {role} in {sheet.name}")
+            return np.where(time == NEVER, NEVER, time - stays.start[stay])
+
+        time, event = since_start("time"), since_start("event_time")
+        followed, row = np.full(len(sheet), self.followed), np.arange(len(sheet))
+        labels = Labels(stay, time, event, followed, self.value, split, row)
+        if "time" in sheet.roles:
+            cells.require(sheet, labels.time != NEVER, "time")
+        frame = pd.DataFrame({"stay": stay, "time": labels.time, "value": self.value})
+        fresh = (stay >= 0) & ~frame.duplicated().to_numpy()
+        if (again := frame[fresh].duplicated(["stay", "time"])).any():
+            raise SlanError(
+                f"{sheet.where(int(again.idxmax()))}: an earlier row gives this stay the opposite "
+                "label; keep one, or add a time column for a label that changes."
+            )
+        return labels[fresh]
+
+
+def read_label_table(sheet: Sheet, outcome: str | None) -> LabelTable:
+    if not {"patient", "stay"} & sheet.roles.keys():
+        raise SlanError(f"{sheet.name}: labels need a patient or stay column; add one.")
+    outcome = _outcome_column(sheet, outcome)
+    meanings = LABEL_VALUES | dict.fromkeys(MISSING, math.nan)
+    value = cells.choices(sheet, outcome, meanings, "a yes-or-no label")
+    sheet, value = sheet[~np.isnan(value)], value[~np.isnan(value)]
+    if not len(sheet):
+        raise SlanError(f"{sheet.name}: the column {outcome!r} holds no label; fill it in.")
+    split = None
+    if "split" in sheet.roles:
+        split = cells.choices(sheet, sheet.roles["split"], SPLITS, "a split").astype(np.int8)
+    return LabelTable(sheet, outcome, *identifiers(sheet), value.astype(np.float32), split)
+
+
+def _outcome_column(sheet: Sheet, outcome: str | None) -> str:
+    columns = sheet.others
+    if outcome:
+        chosen = [column for column in columns if name_key(column) == name_key(outcome)]
+    else:
+        chosen = [column for column in columns if name_key(column) in LABEL_NAMES] or columns
+    if len(chosen) != 1:
+        problem = f"there is no column {outcome!r}" if outcome else "it is unclear which column is the label"
+        raise SlanError(f"{sheet.name}: {problem}; give --task one of: {listing(columns, 20)}.")
+    return chosen[0]

@@ -1,0 +1,112 @@
+"""The stays table, and the assignment of rows to stays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..errors import SlanError
+from ..timeline.arrays import count_up_to, sort_order
+from ..timeline.clock import NEVER, Clock
+from ..timeline.cohort import Stays
+from . import cells
+from .rows import Rows, blank_rows, melt
+from .sheets import Sheet
+
+
+@dataclass(frozen=True)
+class StayTable:
+    patient: np.ndarray
+    name: np.ndarray
+    start: np.ndarray
+    """int64 milliseconds on `clock`, or `NEVER`; `end` likewise."""
+    end: np.ndarray
+    clock: Clock | None = None
+    static: Rows | None = None
+    """The table's static features. Their `time` is the number of their stay in the table."""
+    source: str = ""
+
+    @classmethod
+    def implied_by(cls, rows: Rows) -> tuple[StayTable, np.ndarray]:
+        """One stay for each patient, or for each stay that the rows name; and each row's."""
+        stays = len(rows.stay.categories)
+        owner, pairs = pd.factorize(rows.patient.codes.astype(np.int64) * stays + rows.stay.codes)
+        patient = rows.patient.categories.to_numpy(object)[pairs // stays]
+        name = rows.stay.categories.to_numpy(object)[pairs % stays]
+        shared = pd.Index(patient).duplicated(keep=False) & (name == "")
+        if shared.any():
+            raise SlanError(
+                f"{rows.where(int(np.argmax(shared[owner])))}: this row names no stay but others "
+                "of its patient do; give --stays with each stay's start, to assign rows by time."
+            )
+        unknown = np.full(len(pairs), NEVER)
+        return cls(patient, name, unknown, unknown), owner.astype(np.int32)
+
+    def assign(self, rows: Rows, clock: Clock) -> np.ndarray:
+        """Each row's stay, or −1: by patient and time if the starts allow it, else by name."""
+        if self.clock and clock is not Clock.ELAPSED:
+            clock.shared_with(self.clock, f"The measurements and {self.source}")
+        named = bool((self.name != "").all() and (rows.stay != "").all())
+        timed = self.clock is clock and (self.start != NEVER).all()
+        # Elapsed times in rows that name their stay may well restart with each stay.
+        if not timed or (named and clock is Clock.ELAPSED):
+            return self.find(rows.patient, rows.stay, rows.file[0])
+
+        patient, names = pd.factorize(self.patient)
+        order = sort_order(patient, self.start - self.start.min())
+        follows = patient[order][1:] == patient[order][:-1]
+        start, end = self.start[order], self.end[order]
+        overlaps = follows & ((start[1:] == start[:-1]) | ((start[1:] < end[:-1]) & (end[:-1] != NEVER)))
+        if overlaps.any():
+            twice = self.patient[order][np.argmax(overlaps)]
+            raise SlanError(f"{self.source}: two stays of patient {twice} overlap; correct them.")
+        whose = pd.Index(names).get_indexer(rows.patient.categories)[rows.patient.codes]
+        stay = order[count_up_to(patient[order], start, whose, rows.time) - 1]
+        return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
+
+    def find(self, patient: pd.Categorical, stay: pd.Categorical, source: str) -> np.ndarray:
+        return find_stays(self.patient, self.name, patient, stay, source)
+
+    def stays(self, start: np.ndarray) -> Stays:
+        length = np.where(self.end == NEVER, NEVER, self.end - np.where(self.start == NEVER, start, self.start))
+        return Stays(self.patient, self.name, start, length)
+
+
+def find_stays(
+    patients: np.ndarray, names: np.ndarray, patient: pd.Categorical, stay: pd.Categorical, source: str
+) -> np.ndarray:
+    """The position, or −1, of each (patient, stay) among stays with these `patients` and `names`."""
+    if (names != "").all() and (stay != "").all():
+        if pd.Index(names).is_unique:
+            found = pd.Index(names).get_indexer(stay.categories)[stay.codes]
+            # Where a table has no patient column, its stay ids stand in for it.
+            own, other = patients[found], np.asarray(patient)
+            agree = (own == other) | (own == names[found]) | (other == np.asarray(stay))
+            return np.where(agree, found, -1).astype(np.int32)
+        pairs = pd.MultiIndex.from_arrays([patients, names])
+        return pairs.get_indexer(pd.MultiIndex.from_arrays([patient, stay])).astype(np.int32)
+    index = pd.Index(patients)
+    if not index.is_unique:
+        raise SlanError(
+            f"{source}: patient {index[index.duplicated()][0]} has several stays, and nothing says "
+            "which one a row belongs to; add a stay column, or starts in the rows' form of time."
+        )
+    return index.get_indexer(patient.categories)[patient.codes].astype(np.int32)
+
+
+def read_stay_table(sheet: Sheet, features: list[str]) -> StayTable:
+    if not len(sheet) or not {"patient", "stay"} & sheet.roles.keys():
+        raise SlanError(f"{sheet.name}: a stays table needs a patient column and a row per stay.")
+    sheet = sheet[~sheet.frame.duplicated().to_numpy()]
+    (start, start_clock), (end, end_clock) = cells.times(sheet, "start"), cells.times(sheet, "end")
+    clock = cells.common_clock(f"{sheet.name}: start and end", start_clock, end_clock)
+    if start_clock:
+        cells.require(sheet, start != NEVER, "start")
+        cells.require(sheet, end > start, "end that is after its start")
+    rows = blank_rows(sheet).replace(time=np.arange(len(sheet)))
+    patient, name = np.asarray(rows.patient, object), np.asarray(rows.stay, object)
+    twice = pd.MultiIndex.from_arrays([patient, name]).duplicated() & ((name != "") | (start == NEVER))
+    cells.require(sheet, ~twice, "stay id or start that tells it from an earlier row")
+    return StayTable(patient, name, start, end, clock, melt(sheet, rows, features), sheet.name)

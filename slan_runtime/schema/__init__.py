@@ -1,0 +1,1 @@
+"""What can be measured: sensors, their names, units and possible values."""

@@ -1,0 +1,112 @@
+"""Sensors, and the lookup from the names and units in a file to them."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import math
+import re
+import tomllib
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Literal, get_args
+
+import msgspec
+import numpy as np
+
+from ..errors import SlanError
+
+Merge = Literal["mean", "sum", "min", "max", "last"]
+
+# Far enough below float32's limit that sums and differences of readings stay finite.
+LARGEST = 1e30
+_NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
+_SPELLINGS = {
+    spelling: unit
+    for unit, spellings in tomllib.loads((files(__package__) / "units.toml").read_text("utf-8")).items()
+    for spelling in spellings
+}
+
+
+class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One input of a model: a series of readings or, if `static`, a fact about the stay."""
+
+    name: str
+    unit: str = ""
+    range: tuple[float, float] = (-LARGEST, LARGEST)
+    """Outside these inclusive bounds a value is physically impossible, not merely rare."""
+    aliases: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
+    other_units: dict[str, float | tuple[float, float]] = {}
+    """The factor, or the (factor, offset), that takes another unit to `unit`."""
+    categories: dict[str, float] = {}
+    """Words and the numbers that stand for them. If there are any, no other number is valid."""
+    merge: Merge = "mean"
+    static: bool = False
+
+    def number(self, word: str) -> float:
+        """The number that a category's word stands for, or NaN."""
+        key = name_key(word)
+        return next((n for w, n in self.categories.items() if name_key(w) == key), math.nan)
+
+    def accepts(self, value: float | np.ndarray) -> bool | np.ndarray:
+        if self.categories:
+            return np.isin(value, list(self.categories.values()))
+        return (self.range[0] <= value) & (value <= self.range[1])
+
+    def conversion(self, unit: str) -> tuple[float, float]:
+        """The (factor, offset) that takes a value stated in `unit` to this sensor's own."""
+        key = unit_key(unit)
+        if key in ("", unit_key(self.unit)):
+            return 1.0, 0.0
+        for other, rule in self.other_units.items():
+            if unit_key(other) == key:
+                return rule if isinstance(rule, tuple) else (rule, 0.0)
+        known = ", ".join([self.unit or "no unit", *self.other_units])
+        raise SlanError(f"{self.name} is given in {unit!r}; convert it to one of: {known}.")
+
+
+class Schema:
+    """A model's inputs in order: the series first, then the static features."""
+
+    def __init__(self, inputs: Iterable[Sensor]) -> None:
+        self.inputs = tuple(sorted(inputs, key=lambda sensor: sensor.static))
+        self.series = tuple(sensor for sensor in self.inputs if not sensor.static)
+        self.static = self.inputs[len(self.series) :]
+        self.merge_rules = np.array([get_args(Merge).index("last" if s.static else s.merge) for s in self.inputs])
+        numbered = list(enumerate(self.inputs))
+        self._index = {name_key(a): i for i, s in numbered for a in (*s.aliases, *s.codes)}
+        self._index |= {name_key(s.name): i for i, s in numbered}
+        self._exact = {s.name: i for i, s in numbered}
+
+    def find(self, name: str) -> tuple[int, str] | None:
+        """The input that `name` stands for, and the unit that it states, as in "Temp (°F)"."""
+        index = self._exact.get(name)
+        if index is not None or (index := self._index.get(name_key(name))) is not None:
+            return index, ""
+        parts = _NAME_AND_UNIT.fullmatch(name.strip())
+        if parts and (index := self._index.get(name_key(parts[1]))) is not None:
+            return index, parts[2]
+        return None
+
+    def resembling(self, name: str) -> Sensor | None:
+        """The input of which an unknown `name` looks like a misspelling."""
+        close = difflib.get_close_matches(name_key(name), self._index, n=1, cutoff=0.88)
+        return self.inputs[self._index[close[0]]] if close else None
+
+
+def name_key(name: str) -> str:
+    """A name without case and spacing. Signs stay: "CD4+" is not "CD4-", nor "Neut %" "Neut #"."""
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+def unit_key(unit: str) -> str:
+    key = re.sub(r"[\s\[\]]", "", unit).casefold().replace("μ", "u")
+    return _SPELLINGS.get(key, key)
+
+
+@functools.cache
+def icu_schema() -> Schema:
+    """The sensors that the package knows by name: those of PhysioNet 2012."""
+    table = tomllib.loads((files(__package__) / "icu.toml").read_text("utf-8"))
+    return Schema(msgspec.convert({"name": name, **rest}, Sensor) for name, rest in table.items())

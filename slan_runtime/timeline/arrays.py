@@ -1,0 +1,85 @@
+"""Tables held as equally long arrays, and the index arithmetic of their sorted runs."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """A table whose dataclass fields are its columns: NumPy arrays or pandas categoricals."""
+
+    def columns(self) -> list[Any]:
+        return list(vars(self).values())
+
+    def __len__(self) -> int:
+        return len(self.columns()[0])
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
+        return type(self)(*(column[rows] for column in self.columns()))
+
+    def replace(self, **columns: Any) -> Self:
+        return dataclasses.replace(self, **columns)
+
+    @classmethod
+    def concatenate(cls, tables: Sequence[Self]) -> Self:
+        if len(tables) == 1:
+            return tables[0]
+        return cls(*map(_join, zip(*(table.columns() for table in tables), strict=True)))
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], pd.Categorical):
+        return pd.api.types.union_categoricals(list(parts))
+    return np.concatenate(parts)
+
+
+def sort_order(*keys: np.ndarray) -> np.ndarray:
+    """The stable order by non-negative integer keys, most significant first."""
+    sizes = [int(key.max(initial=0)) + 1 for key in keys]
+    if math.prod(sizes) >= 2**63:
+        return np.lexsort(keys[::-1])
+    # One combined key sorts several times faster, above all when it is nearly in order.
+    return np.ravel_multi_index(keys, sizes).argsort(kind="stable")
+
+
+def narrowed(key: np.ndarray) -> np.ndarray:
+    """A non-negative key in its smallest type, since NumPy sorts 16 bits or fewer by radix."""
+    return key.astype(np.min_scalar_type(key.max(initial=0)))
+
+
+def run_starts(*keys: np.ndarray) -> np.ndarray:
+    """Whether each row differs from the one before it in any key."""
+    starts = np.zeros(len(keys[0]), bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def offsets(counts: np.ndarray) -> np.ndarray:
+    """[n + 1] bounds of n consecutive runs with these lengths."""
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """`arange(start, stop)` of each pair, end to end."""
+    counts = stops - starts
+    bounds = offsets(counts)
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], counts)
+
+
+def count_up_to(
+    group: np.ndarray, time: np.ndarray, query_group: np.ndarray, query_time: np.ndarray
+) -> np.ndarray:
+    """Per query, how many rows, sorted by (group, time), are at or before its (group, time)."""
+    # Complex numbers compare by their real part first, and hold these integers exactly.
+    return np.searchsorted(group + 1j * time, query_group + 1j * query_time, side="right")

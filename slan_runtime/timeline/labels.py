@@ -1,0 +1,154 @@
+"""Labels, and the moments at which it is fair to ask a model for them.
+
+A record that ends at death gives the outcome away by its last readings. So a model is trained
+and judged at fixed hours, among the stays that are still at risk then.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from ..errors import SlanError
+from .arrays import Columns, run_starts, sort_order
+from .clock import HOUR, NEVER, milliseconds
+from .cohort import Cohort, Moments
+
+
+@dataclass(frozen=True)
+class Labels(Columns):
+    """Times are int64 milliseconds since the stay's hour 0, and `NEVER` where none is given."""
+
+    stay: np.ndarray
+    time: np.ndarray
+    """When a label that changes applies."""
+    event: np.ndarray
+    followed: np.ndarray
+    """Until when the data set itself guarantees that the stay went on."""
+    value: np.ndarray
+    split: np.ndarray
+    row: np.ndarray
+    """The label's row in its table."""
+
+    @property
+    def timed(self) -> bool:
+        return bool((self.time != NEVER).any())
+
+
+@dataclass(frozen=True)
+class Examples(Moments):
+    """Moments with their right answers, sorted by stay and time."""
+
+    value: np.ndarray
+    row: np.ndarray
+
+
+class Task(msgspec.Struct, frozen=True):
+    """What a risk is the probability of. Times are hours."""
+
+    outcome: str
+    window: float
+    """The model is trained from hour 0 to this hour."""
+    horizon: float | None = None
+    """The event counts only if it comes within this time."""
+    gap: float = 0.0
+    """Moments this close before the event are neither trained on nor judged."""
+
+    @property
+    def hours(self) -> list[float]:
+        """The hours at which results are reported."""
+        return [*(_two_digits(self.window / part, round) for part in (8, 4, 2)), self.window]
+
+    def describe(self) -> str:
+        within = f" within {self.horizon:g} h" if self.horizon else ""
+        gap = f", at least {self.gap:g} h ahead" if self.gap else ""
+        return f"{self.outcome}{within}{gap}, from the first {self.window:g} h"
+
+    def examples(
+        self, cohort: Cohort, labels: Labels, hours: Sequence[float], excluded: Counter[str] | None = None
+    ) -> Examples:
+        """Each stay at each of the hours while it is at risk; or each label at its own time."""
+        if labels.timed:
+            end = cohort.stays.length[labels.stay]
+        else:
+            end = np.repeat(follow_up(cohort, labels)[0], len(hours))
+            times = np.tile([milliseconds(hour) for hour in hours], len(labels))
+            labels = labels[np.repeat(np.arange(len(labels)), len(hours))].replace(time=times)
+        positive = labels.value == 1
+        if self.horizon and (labels.event[positive] == NEVER).any():
+            raise SlanError("A horizon needs the time of each event; add event_time to the labels.")
+        event = np.where(positive & (labels.event == NEVER), end, labels.event)
+
+        keep = np.ones(len(labels), bool)
+        for reason, ruled_out in {
+            "past the window": labels.time > milliseconds(self.window),
+            "the event had happened": labels.time >= labels.event,
+            "the record had ended": labels.time >= end,
+            "the event was closer than the gap": positive & (labels.time + milliseconds(self.gap) >= event),
+            "nothing had been measured": labels.time < _first_known(cohort)[labels.stay],
+        }.items():
+            if excluded is not None and (count := int((keep & ruled_out).sum())):
+                excluded[reason] += count
+            keep &= ~ruled_out
+        if self.horizon:
+            positive &= event <= labels.time + milliseconds(self.horizon)
+        examples = Examples(labels.stay, labels.time, positive.astype(np.float32), labels.row)[keep]
+        return examples[sort_order(examples.stay, examples.time)]
+
+
+def default_window(cohort: Cohort, labels: Labels) -> float:
+    """The hour at which the extract was cut or, failing that, one that half of the stays reach."""
+    if labels.timed:
+        return float(labels.time.max() / HOUR)
+    end, cut = follow_up(cohort, labels)
+    hours = cut or _two_digits((np.median(np.minimum(end, labels.event)) - 1) / HOUR, math.floor)
+    if hours <= 0:
+        raise SlanError("Most stays have readings at one time only; a model needs series over time.")
+    return hours
+
+
+def follow_up(cohort: Cohort, labels: Labels) -> tuple[np.ndarray, float | None]:
+    """Until when each label's stay is known to go on; and the extract's cut in hours, if any.
+
+    A stay with no `end` is known to go on until its last reading. But where most records stop at
+    about one hour, the extract was cut there, which says nothing about those patients.
+    """
+    if (labels.followed != NEVER).all():
+        return labels.followed + 1, float(labels.followed.max(initial=0) / HOUR)
+    rows = cohort.measurements
+    rows = rows[np.isin(rows.stay, labels.stay)]
+    last = np.zeros(len(cohort.stays), np.int64)
+    np.maximum.at(last, rows.stay, rows.time)
+    given = cohort.stays.length[labels.stay] != NEVER
+    end = np.where(given, cohort.stays.length[labels.stay], last[labels.stay])
+
+    order = sort_order(rows.stay, rows.time)
+    pauses = np.diff(rows.time[order], prepend=0)[~run_starts(rows.stay[order])]
+    usual_pause = np.quantile(pauses[pauses > 0], 0.99) if pauses.any() else 0
+    slack = np.where(given, 0, int(min(usual_pause, end.max() / 10)))
+    at_cut = end + slack >= end.max()
+    if at_cut.mean() <= 0.5:
+        return end, None
+    cut = _two_digits(end.max() / HOUR, math.ceil)
+    return np.where(at_cut, np.maximum(milliseconds(cut), end.max() + slack) + 1, end), cut
+
+
+def _first_known(cohort: Cohort) -> np.ndarray:
+    rows = cohort.measurements
+    measured = (rows.sensor < len(cohort.schema.series)) & ~np.isnan(rows.value)
+    first = np.full(len(cohort.stays), NEVER)
+    np.minimum.at(first, rows.stay, np.where(measured, rows.time + rows.delay, NEVER))
+    return first
+
+
+def _two_digits(hours: float, rounding: Callable[[float], int]) -> float:
+    """Rounded to whole hours, or to two significant digits below ten."""
+    if hours <= 0:
+        return 0.0
+    scale = 10 ** max(0, 1 - math.floor(math.log10(hours)))
+    return rounding(round(hours * scale, 9)) / scale

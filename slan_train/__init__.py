@@ -1,0 +1,1 @@
+"""Training: the model in torch, its fused scans, fitting, and run folders."""

@@ -1,0 +1,67 @@
+"""The SLAN cell: an LSTM block per sensor, switched on only when that sensor is measured."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Aggregation = Literal["mean", "max", "attention"]
+
+
+class SlanCell(nn.Module):
+    """Equations 2 and 5 to 8 of the paper, for S sensors at once.
+
+    A sensor's features x end in a constant 1, so each bias b is a row of its weight matrix.
+    """
+
+    def __init__(self, sensors: int, features: int, hidden: int, time_size: int, aggregation: Aggregation) -> None:
+        super().__init__()
+        self.hidden, self.aggregation = hidden, aggregation
+        # Periods from a few hours to beyond the window, whose length is 48 in the unit of Δ.
+        omega = torch.logspace(0, -2, time_size).expand(sensors, -1)
+        self.time2vec = nn.Parameter(torch.stack([omega, _uniform(math.pi, sensors, time_size)], 1))
+        """[S, 2, E]: ω over φ."""
+        self.decay = nn.Parameter(_linear(sensors, time_size + features, 3 * hidden))
+        """[S, E + F, 3H]: V over W and b, for γ1, γ2 and γ3 side by side."""
+        self.gates = nn.Parameter(_linear(sensors, hidden + features, 4 * hidden))
+        """[S, H + F, 4H]: U over W and b, for f, i, o and g side by side."""
+        self.attention = nn.Parameter(_uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
+
+    def forward(self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        """One step: finite x [B, S, F], Δ and mask [B, S], memories h [B, S, H], summary c [B, H]."""
+        omega, phi = self.time2vec.unbind(1)
+        tau = torch.sin(omega * delta.unsqueeze(-1) + phi)
+        gamma1, gamma2, gamma3 = per_sensor([tau, x], self.decay).tanh().chunk(3, -1)
+        f, i, o, g = per_sensor([gamma1 * h, x], self.gates).chunk(4, -1)
+
+        kept, added = f.sigmoid() * c.unsqueeze(1), i.sigmoid() * g.tanh()
+        c_m = kept + added * gamma2
+        h_m = o.sigmoid() * torch.tanh(kept + added * gamma3)
+
+        switch = mask.unsqueeze(-1)
+        measured = switch.to(c.dtype).amax(1) > 0
+        return torch.where(switch, h_m, h), torch.where(measured, self.aggregate(c_m, switch), c)
+
+    def aggregate(self, c_m: Tensor, switch: Tensor) -> Tensor:
+        """The summary of the measured sensors. It is finite, and unused, if there are none."""
+        if self.aggregation == "max":
+            return c_m.masked_fill(~switch, -1e30).amax(1)
+        if self.attention is None:
+            weight = switch / switch.sum(1, keepdim=True, dtype=c_m.dtype).clamp(min=1)
+        else:
+            weight = (c_m @ self.attention.unsqueeze(-1)).masked_fill(~switch, -1e30).softmax(1)
+        return (weight * c_m).sum(1)
+
+
+def per_sensor(parts: list[Tensor], weight: Tensor) -> Tensor:
+    """Each sensor's inputs [B, S, K], given in parts, times its own matrix [S, K, O]."""
+    return torch.bmm(torch.cat(parts, -1).transpose(0, 1), weight).transpose(0, 1)
+
+
+def _linear(sensors: int, inputs: int, outputs: int) -> Tensor:
+    return _uniform(inputs**-0.5, sensors, inputs, outputs)
+
+
+def _uniform(bound: float, *shape: int) -> Tensor:
+    return torch.empty(shape).uniform_(-bound, bound)

@@ -1,0 +1,53 @@
+"""The CPU's `Kernels`."""
+
+from collections.abc import Callable
+
+import numba
+import numpy as np
+from torch import Tensor
+
+from . import cpu_products, cpu_recurrence
+from .packing import Groups, Packed
+from .simd import Lanes, lanes_for
+from .tape import Tape
+
+
+def product(x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+    out = x.new_empty(len(x), weight.shape[2])
+    arrays = _arrays(x, weight.flatten(0, 1), *groups, out)
+    cpu_products.product(*arrays, *_plan(groups.bounds.numpy(), out.shape[1]))
+    return out
+
+
+def outer(x: Tensor, y: Tensor, groups: Groups) -> Tensor:
+    out = x.new_empty(len(groups.bounds) - 1, x.shape[1], y.shape[1])
+    arrays = _arrays(x, y, *groups, out.flatten(0, 1))
+    cpu_products.outer(*arrays, *_plan(groups.bounds.numpy(), y.shape[1]))
+    return out
+
+
+def forward(batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, x: Tensor, tape: Tape) -> None:
+    _recur(cpu_recurrence.forward, batch, weight, attention, use_max, x, *tape)
+
+
+def backward(
+    batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, dh: Tensor, dc: Tensor, tape: Tape
+) -> None:
+    _recur(cpu_recurrence.backward, batch, weight, attention, use_max, dh, dc, *tape)
+
+
+def _recur(
+    kernel: Callable[..., None], batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, *rest: Tensor
+) -> None:
+    layout = _arrays(batch.stay_bounds, batch.step_bounds, batch.sensor, batch.previous)
+    plan = _plan(layout[1][layout[0]], len(attention))
+    kernel(*layout, *_arrays(weight.flatten(0, 1), attention[None]), use_max, *_arrays(*rest), *plan)
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def _plan(bounds: np.ndarray, columns: int) -> tuple[np.ndarray, int, Lanes]:
+    workers = numba.get_num_threads()
+    return cpu_products.deal(bounds, workers), workers, lanes_for(columns)

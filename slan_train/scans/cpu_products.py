@@ -1,0 +1,81 @@
+"""Products of each sensor's rows with that sensor's own matrix, on the CPU.
+
+Every output element is summed by one thread in one order, so no result depends on the number of
+threads. Tiles are four rows high; a short last tile repeats its final row.
+"""
+
+import numpy as np
+from numba import njit, prange
+
+from .simd import Lanes, load, store, width, zeros
+
+_ROWS_IN_CACHE = 32
+
+
+@njit(cache=True)
+def deal(bounds: np.ndarray, workers: int) -> np.ndarray:
+    """A worker for each range: the longest first, each to whoever has least so far."""
+    sizes = bounds[1:] - bounds[:-1]
+    worker, burden = np.zeros(len(sizes), np.int64), np.zeros(workers, np.int64)
+    for item in np.argsort(-sizes):
+        worker[item] = burden.argmin()
+        burden[worker[item]] += sizes[item]
+    return worker
+
+
+@njit(cache=True, parallel=True, nogil=True)
+def product(
+    x: np.ndarray, weight: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
+    worker: np.ndarray, workers: int, lanes: Lanes,
+) -> None:
+    """out[r] = x[r] @ weight[sensor of r], with the weights stacked as [S · K, O]."""
+    size = x.shape[1]
+    for me in prange(workers):
+        for sensor in range(len(worker)):
+            if worker[sensor] != me:
+                continue
+            last = bounds[sensor + 1] - 1
+            for n in range(bounds[sensor], last + 1, 4):
+                r0, r1 = rows[n], rows[min(n + 1, last)]
+                r2, r3 = rows[min(n + 2, last)], rows[min(n + 3, last)]
+                for j in range(0, out.shape[1], width(lanes)):
+                    a0 = a1 = a2 = a3 = zeros(lanes)
+                    for k in range(size):
+                        w = load(weight, sensor * size + k, j, lanes)
+                        a0, a1 = a0 + x[r0, k] * w, a1 + x[r1, k] * w
+                        a2, a3 = a2 + x[r2, k] * w, a3 + x[r3, k] * w
+                    store(out, r0, j, a0)
+                    store(out, r1, j, a1)
+                    store(out, r2, j, a2)
+                    store(out, r3, j, a3)
+
+
+@njit(cache=True, parallel=True, nogil=True)
+def outer(
+    x: np.ndarray, y: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
+    worker: np.ndarray, workers: int, lanes: Lanes,
+) -> None:
+    """out[sensor] = x[its rows].T @ y[its rows], stacked as [S · K, O]."""
+    size = x.shape[1]
+    for me in prange(workers):
+        for sensor in range(len(worker)):
+            if worker[sensor] != me:
+                continue
+            top, first, stop = sensor * size, bounds[sensor], bounds[sensor + 1]
+            for block in range(first, max(stop, first + 1), _ROWS_IN_CACHE):
+                for j in range(0, out.shape[1], width(lanes)):
+                    for k0 in range(0, size, 4):
+                        k1, k2, k3 = min(k0 + 1, size - 1), min(k0 + 2, size - 1), min(k0 + 3, size - 1)
+                        a0 = a1 = a2 = a3 = zeros(lanes)
+                        if block > first:
+                            a0, a1 = load(out, top + k0, j, lanes), load(out, top + k1, j, lanes)
+                            a2, a3 = load(out, top + k2, j, lanes), load(out, top + k3, j, lanes)
+                        for n in range(block, min(block + _ROWS_IN_CACHE, stop)):
+                            r = rows[n]
+                            v = load(y, r, j, lanes)
+                            a0, a1 = a0 + x[r, k0] * v, a1 + x[r, k1] * v
+                            a2, a3 = a2 + x[r, k2] * v, a3 + x[r, k3] * v
+                        store(out, top + k0, j, a0)
+                        store(out, top + k1, j, a1)
+                        store(out, top + k2, j, a2)
+                        store(out, top + k3, j, a3)

@@ -1,0 +1,142 @@
+"""A vector of float32 for Numba, so that a kernel says what stays in registers.
+
+LLVM splits a vector over as many registers as the processor needs. Numba's cache watches only
+a kernel's own file: after editing this one, delete the cached kernels in __pycache__.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+Lanes = tuple[int, ...]
+"""A vector's width, carried in a type so that kernels specialise on it: 2 ** (len − 1) floats."""
+
+# The kernels keep four accumulators, and those must leave registers to spare.
+_WIDEST = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+
+
+def lanes_for(size: int) -> Lanes:
+    """The widest vector that tiles rows of this size."""
+    return (0,) * math.gcd(size, _WIDEST).bit_length()
+
+
+class Vector(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.ir = ir.VectorType(ir.FloatType(), width)
+        super().__init__(f"Vector({width})")
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Vector, (self.width,)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.ir)
+
+
+def _vector(lanes: Any) -> Vector:
+    return Vector(2 ** (len(lanes) - 1))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, args[0])
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, index)
+    return builder.bitcast(pointer, vector.ir.as_pointer())
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """A vector as it is, and a number in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(vector.ir(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.width)(None))
+
+
+@intrinsic
+def width(_: Any, lanes: Any) -> Any:
+    return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, _vector(lanes).width)
+
+
+@intrinsic
+def zeros(_: Any, lanes: Any) -> Any:
+    return _vector(lanes)(lanes), lambda *_: _vector(lanes).ir(None)
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """matrix[row, column : column + width] of a C-ordered float32 matrix, with no bounds check."""
+    vector = _vector(lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, vector), align=4)
+
+    return vector(matrix, row, column, lanes), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args, vector), align=4)
+
+    return types.void(matrix, row, column, vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), vector.ir])
+        name = f"llvm.vector.reduce.fadd.v{vector.width}f32"
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, [ir.FloatType()(-0.0), args[0]], fastmath=("reassoc",))
+
+    return types.float32(vector), generate
+
+
+def _lane_wise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
+    """A function of two vectors, or of a vector and a number."""
+
+    @intrinsic
+    def function(_: Any, a: Any, b: Any) -> Any:
+        vector = a if isinstance(a, Vector) else b
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pairs = zip(args, signature.args, strict=True)
+            return instruction(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+
+        return vector(a, b), generate
+
+    return function
+
+
+def _overload_arithmetic(name: str, instruction: str) -> None:
+    function = _lane_wise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+
+    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        if isinstance(a, Vector) or isinstance(b, Vector):
+            return lambda a, b: function(a, b)
+        return None
+
+    overload(getattr(operator, name))(choose)
+    overload(getattr(operator, "i" + name))(choose)
+
+
+for _names in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _overload_arithmetic(*_names)
+
+# A NaN in the first argument of `minimum` or `maximum` comes through.
+minimum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+maximum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+at_least = _lane_wise(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type))
+"""1 where a ≥ b, else 0."""

@@ -1,0 +1,45 @@
+"""What a fused scan keeps between its two passes, and what a device must provide to run one."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from .packing import Groups, Packed
+
+
+class Tape(NamedTuple):
+    decay: Tensor
+    """[N, 3H] γ1, γ2 and γ3 before their tanh."""
+    u: Tensor
+    """[N, H + F] the gates' input: γ1 ⊙ h, then x."""
+    gates: Tensor
+    """[N, 4H] f, i, o and g before their squashing."""
+    c_m: Tensor
+    """[N, H]"""
+    share: Tensor
+    """[N] each reading's weight in its step's summary."""
+    h: Tensor
+    """[1 + N, H] zeros, then the memory after each reading."""
+    c: Tensor
+    """[1 + T, H] zeros, then the summary after each step."""
+
+
+class Kernels(Protocol):
+    """The four operations of a device. Everything is float32."""
+
+    def product(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+        """[N, O]: each row of x [N, K] times its sensor's matrix in weight [S, K, O]."""
+
+    def outer(self, x: Tensor, y: Tensor, groups: Groups) -> Tensor:
+        """[S, K, O]: for each sensor, its rows of x [N, K], transposed, times its rows of y [N, O]."""
+
+    def forward(self, batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, x: Tensor, tape: Tape) -> None:
+        """Fill the tape from its `decay`. The mean is attention whose scores are all zero."""
+
+    def backward(
+        self, batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, dh: Tensor, dc: Tensor, tape: Tape
+    ) -> None:
+        """Replace the tape's `decay`, `gates` and `share` by the gradients of their logits.
+
+        `dh` and `dc`, shaped like the tape's `h` and `c`, are used up as scratch space.
+        """
