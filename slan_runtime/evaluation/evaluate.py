@@ -26,7 +26,7 @@ def evaluate(model: Model, records: Records, account: Account, *, test_only: boo
         account.notes.append("These figures include the model's training patients; use --split test.")
     cohort = records.cohort(model.schema, account)
     cohort.steps(model.resolution, account)
-    labels = table.attach(cohort, split)
+    labels = table.attach(cohort, split, account)
     labels = labels[labels.split == Split.TEST] if test_only else labels
     excluded: Counter[str] = Counter()
     examples = card.task.examples(cohort, labels, [card.task.window], excluded)

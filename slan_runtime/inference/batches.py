@@ -2,20 +2,35 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 import numpy as np
 
 from ..timeline.steps import Steps
-from .session import Session
+from .session import State
 
 _CPU_BATCH, _CUDA_BATCH = 64, 4096
 
 
-def run_steps(session: Session, steps: Steps, batch: int | None = None) -> np.ndarray:
-    """[steps, outputs] float32 risks, each stay starting from a new state."""
+class Stepper(Protocol):
+    """A `Session`, or anything else that takes the same step."""
+
+    sensors: int
+    outputs: int
+    device: str
+
+    def new_state(self, batch: int) -> State: ...
+
+    def step(
+        self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
+    ) -> tuple[np.ndarray, State]: ...
+
+
+def run_steps(session: Stepper, steps: Steps, batch: int | None = None) -> np.ndarray:
+    """[steps, outputs] risks, each stay starting from a new state."""
     on_cuda = session.device == "cuda"
     batch = batch or (_CUDA_BATCH if on_cuda else _CPU_BATCH)
-    risk = np.empty((len(steps.time), len(session.manifest.outputs)), np.float32)
+    risk = np.empty((len(steps.time), session.outputs))
     lengths, dt = steps.lengths, steps.dt
 
     def run(stays: np.ndarray) -> None:

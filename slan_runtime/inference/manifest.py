@@ -39,6 +39,13 @@ class CohortSummary(msgspec.Struct, frozen=True):
     split_seed: int
     split_digest: str
 
+    def lines(self) -> list[str]:
+        stays = ", ".join(f"{count:,} {split}" for split, count in self.stays.items())
+        return [
+            f"Stays: {stays}; {self.prevalence:.1%} of the training labels are positive.",
+            *(f"Excluded {n:,} at the window's end: {reason}." for reason, n in self.excluded.items()),
+        ]
+
 
 class Card(msgspec.Struct, frozen=True):
     """Everything about a trained model except its weights. It holds no patient data."""

@@ -82,7 +82,7 @@ class Model:
             | {
                 "time": cohort.clock.column(cohort.stays.start[stay] + time),
                 "hours": time / HOUR,
-                "risk": risk[shown, 0].astype(np.float64),
+                "risk": risk[shown, 0],
                 "status": pd.array(STATUSES, "str")[status],
             }
         )

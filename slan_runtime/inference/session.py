@@ -30,6 +30,7 @@ class Session:
         self.manifest = Manifest.read(self._session.get_modelmeta().custom_metadata_map, name)
         declared = {tensor.name: tensor for tensor in self._session.get_inputs()}
         self.sensors: int = declared["values"].shape[1]
+        self.outputs = len(self.manifest.outputs)
         self._state_types = [
             (declared[state].shape[1:], np.float64 if "double" in declared[state].type else np.float32)
             for state in self.manifest.states

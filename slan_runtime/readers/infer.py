@@ -46,10 +46,7 @@ def infer_schema(records: Records, training: np.ndarray, known: Schema, account:
 
     if prose := [name for name, sensor in sensors.items() if sensor is None]:
         account.notes.append(f"Not used as inputs, being free text: {listing(prose)}.")
-    schema = Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
-    if not schema.series:
-        raise SlanError("The training patients have no measurements that change over time.")
-    return schema
+    return Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
 
 
 def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..errors import SlanError
 from ..schema.sensors import name_key
-from ..timeline.account import listing
+from ..timeline.account import Account, listing
 from ..timeline.clock import NEVER
 from ..timeline.cohort import Cohort
 from ..timeline.labels import Labels
@@ -36,16 +36,25 @@ class LabelTable:
     followed: int = NEVER
     """Milliseconds for which every stay is known to have gone on."""
 
-    def attach(self, cohort: Cohort, split: np.ndarray) -> Labels:
-        """The rows that match a stay of the cohort, with times counted from that stay's hour 0."""
-        stays, sheet = cohort.stays, self.sheet
-        stay = find_stays(stays.patient, stays.name, self.patient, self.stay, sheet.name)
+    def match(self, patients: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Each row's position among stays with these patients and names, or −1."""
+        stay = find_stays(patients, names, self.patient, self.stay, self.sheet.name)
         if (stay < 0).all():
             raise SlanError(
-                f"{sheet.name}: no label matches a patient. The labels are for "
+                f"{self.sheet.name}: no label matches a patient. The labels are for "
                 f"{listing(self.patient.unique(), 3)}, and the measurements for "
-                f"{listing(stays.patient, 3)}; use the same identifiers in both."
+                f"{listing(patients, 3)}; use the same identifiers in both."
             )
+        return stay
+
+    def attach(self, cohort: Cohort, split: np.ndarray, account: Account) -> Labels:
+        """The rows that match a stay of the cohort, with times counted from that stay's hour 0."""
+        stays, sheet = cohort.stays, self.sheet
+        stay = self.match(stays.patient, stays.name)
+        if strays := int((stay < 0).sum()):
+            account.notes.append(f"{strays:,} labels match no stay with measurements.")
+        if unlabelled := len(stays) - len(np.unique(stay[stay >= 0])):
+            account.notes.append(f"{unlabelled:,} stays have no label.")
 
         def since_start(role: str) -> np.ndarray:
             time, clock = cells.times(sheet, role)

@@ -15,7 +15,7 @@ from ..timeline.account import Account, listing
 from ..timeline.clock import NEVER, Clock
 from ..timeline.cohort import Cohort
 from ..timeline.measurements import Measurements, resolve
-from ..timeline.splits import split_by_patient
+from ..timeline.splits import Split, split_by_patient
 from . import cells, physionet2012
 from .files import read_files
 from .labels import LabelTable, read_label_table
@@ -44,11 +44,14 @@ class Records:
     def labelled_patients(self) -> np.ndarray:
         """The patient of each label, also where the labels name only stays."""
         labels = self.require_labels()
-        stay = self.stays.find(labels.patient, labels.stay, labels.sheet.name)
+        stay = labels.match(self.stays.patient, self.stays.name)
         return np.where(stay >= 0, self.stays.patient[stay], np.asarray(labels.patient, object))
 
     def split(self, seed: int) -> np.ndarray:
-        """The `Split` of each label: the table's own, or else a seeded one."""
+        """The `Split` of each label: the table's own, or else a seeded one.
+
+        If the table names no validation patients, a fifth of its training patients become those.
+        """
         labels, patient = self.require_labels(), self.labelled_patients()
         if labels.split is None:
             return split_by_patient(patient, labels.value, seed)
@@ -59,7 +62,12 @@ class Records:
                 f"{labels.sheet.where(row)}: patient {patient[row]} is in two splits; put all of a "
                 "patient's stays in one, or remove the split column."
             )
-        return labels.split
+        split = labels.split.copy()
+        if not (split == Split.VALIDATION).any():
+            training = np.flatnonzero(split == Split.TRAIN)
+            fifth = split_by_patient(patient[training], labels.value[training], seed) == Split.TEST
+            split[training[fifth]] = Split.VALIDATION
+        return split
 
     def require_labels(self) -> LabelTable:
         if self.labels is None:

@@ -52,7 +52,7 @@ class StayTable:
         timed = self.clock is clock and (self.start != NEVER).all()
         # Elapsed times in rows that name their stay may well restart with each stay.
         if not timed or (named and clock is Clock.ELAPSED):
-            return self.find(rows.patient, rows.stay, rows.file[0])
+            return find_stays(self.patient, self.name, rows.patient, rows.stay, rows.file[0])
 
         patient, names = pd.factorize(self.patient)
         order = sort_order(patient, self.start - self.start.min())
@@ -65,9 +65,6 @@ class StayTable:
         whose = pd.Index(names).get_indexer(rows.patient.categories)[rows.patient.codes]
         stay = order[count_up_to(patient[order], start, whose, rows.time) - 1]
         return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
-
-    def find(self, patient: pd.Categorical, stay: pd.Categorical, source: str) -> np.ndarray:
-        return find_stays(self.patient, self.name, patient, stay, source)
 
     def stays(self, start: np.ndarray) -> Stays:
         length = np.where(self.end == NEVER, NEVER, self.end - np.where(self.start == NEVER, start, self.start))
@@ -109,4 +106,6 @@ def read_stay_table(sheet: Sheet, features: list[str]) -> StayTable:
     patient, name = np.asarray(rows.patient, object), np.asarray(rows.stay, object)
     twice = pd.MultiIndex.from_arrays([patient, name]).duplicated() & ((name != "") | (start == NEVER))
     cells.require(sheet, ~twice, "stay id or start that tells it from an earlier row")
+    if (name == "").all() and not pd.Index(patient).is_unique:  # number a patient's stays by start
+        name = pd.Series(start).groupby(patient).rank("first").astype(int).astype(str).to_numpy(object)
     return StayTable(patient, name, start, end, clock, melt(sheet, rows, features), sheet.name)

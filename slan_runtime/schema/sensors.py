@@ -54,6 +54,11 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             return np.isin(value, list(self.categories.values()))
         return (self.range[0] <= value) & (value <= self.range[1])
 
+    def valid_values(self) -> str:
+        if self.categories:
+            return ", ".join(f"{word} = {number:g}" for word, number in self.categories.items())
+        return "any" if self.range[1] == LARGEST else "{:g} to {:g}".format(*self.range)
+
     def conversion(self, unit: str) -> tuple[float, float]:
         """The (factor, offset) that takes a value stated in `unit` to this sensor's own."""
         key = unit_key(unit)

@@ -60,16 +60,19 @@ class Cohort:
             account.used = len(readings)
         return build_steps(readings, len(self.stays), self.schema, resolution)
 
+    def known_by(self, moments: Moments) -> Measurements:
+        """The rows that were available at their stay's last moment."""
+        last, rows = np.full(len(self.stays), -1), self.measurements
+        np.maximum.at(last, moments.stay, moments.time)
+        return rows[rows.time + rows.delay <= last[rows.stay]]
+
     def snapshots(self, moments: Moments, resolution: int) -> Snapshots:
         """Exactly what the bedside had at each moment. The step is −1 where it had nothing.
 
         A stay is run once, as known at its last moment. An earlier moment gets a run of its own
         only if it would see the future there: a result still on its way, or the rest of a step.
         """
-        last = np.full(len(self.stays), -1)
-        np.maximum.at(last, moments.stay, moments.time)
-        rows = self.measurements
-        rows = rows[rows.time + rows.delay <= last[rows.stay]]
+        rows = self.known_by(moments)
         rows = rows[sort_order(rows.stay, rows.time)]
         known = rows.time + rows.delay
         arrival = sort_order(rows.stay, known)

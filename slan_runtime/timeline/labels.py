@@ -73,7 +73,7 @@ class Task(msgspec.Struct, frozen=True):
         self, cohort: Cohort, labels: Labels, hours: Sequence[float], excluded: Counter[str] | None = None
     ) -> Examples:
         """Each stay at each of the hours while it is at risk; or each label at its own time."""
-        if labels.timed:
+        if labels.timed or not len(labels):
             end = cohort.stays.length[labels.stay]
         else:
             end = np.repeat(follow_up(cohort, labels)[0], len(hours))

@@ -53,6 +53,10 @@ class Predictor(nn.Module):
         self.register_buffer("calibration_scale", torch.ones(1))
         self.register_buffer("calibration_shift", torch.zeros(1))
 
+    @property
+    def device(self) -> torch.device:
+        return self.calibration_scale.device
+
     def new_state(self, batch: int) -> dict[str, Tensor]:
         like = self.calibration_scale
         return {

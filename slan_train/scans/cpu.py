@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 
+from ..model.cell import Aggregation
 from . import cpu_products, cpu_recurrence
 from .packing import Groups, Packed
 from .simd import Lanes, lanes_for
@@ -26,22 +28,30 @@ def outer(x: Tensor, y: Tensor, groups: Groups) -> Tensor:
     return out
 
 
-def forward(batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, x: Tensor, tape: Tape) -> None:
-    _recur(cpu_recurrence.forward, batch, weight, attention, use_max, x, *tape)
+def transpose(weight: Tensor, rows: int) -> Tensor:
+    out = weight.new_empty(len(weight), weight.shape[2], rows)
+    cpu_products.transpose(*_arrays(weight, out))
+    return out
+
+
+def forward(batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, x: Tensor, tape: Tape) -> None:
+    _recur(cpu_recurrence.forward, batch, weight, attention, aggregation, x, *tape)
 
 
 def backward(
-    batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, dh: Tensor, dc: Tensor, tape: Tape
-) -> None:
-    _recur(cpu_recurrence.backward, batch, weight, attention, use_max, dh, dc, *tape)
+    batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
+) -> tuple[Tensor, Tensor, Tensor]:
+    _recur(cpu_recurrence.backward, batch, transpose(weight, dh.shape[1]), attention, aggregation, dh, dc, *tape)
+    torch.autograd.graph.increment_version(tape.gates)  # overwritten, so a second pass must raise
+    return tape.decay, tape.gates, tape.share
 
 
 def _recur(
-    kernel: Callable[..., None], batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, *rest: Tensor
+    kernel: Callable[..., None], batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, *rest: Tensor
 ) -> None:
     layout = _arrays(batch.stay_bounds, batch.step_bounds, batch.sensor, batch.previous)
     plan = _plan(layout[1][layout[0]], len(attention))
-    kernel(*layout, *_arrays(weight.flatten(0, 1), attention[None]), use_max, *_arrays(*rest), *plan)
+    kernel(*layout, *_arrays(weight.flatten(0, 1), attention[None]), aggregation == "max", *_arrays(*rest), *plan)
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ threads. Tiles are four rows high; a short last tile repeats its final row.
 import numpy as np
 from numba import njit, prange
 
-from .simd import Lanes, load, store, width, zeros
+from .simd import Lanes, inlined, item, kernel, load, prefetch, store, width, zeros
 
 _ROWS_IN_CACHE = 32
 
@@ -23,49 +23,72 @@ def deal(bounds: np.ndarray, workers: int) -> np.ndarray:
     return worker
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@inlined
+def multiply(
+    x: np.ndarray, weight: np.ndarray, sensor: int, rows: np.ndarray, first: int, stop: int, out: np.ndarray, lanes: Lanes
+) -> None:
+    """out[r] = x[r] @ weight[sensor] for r in rows[first:stop], with weights stacked as [S · K, O]."""
+    size, last = x.shape[1], stop - 1
+    for n in range(first, stop, 4):
+        r0, r1, r2, r3 = rows[n], rows[min(n + 1, last)], rows[min(n + 2, last)], rows[min(n + 3, last)]
+        for ahead in range(n + 4, min(n + 8, stop)):
+            prefetch(x, rows[ahead])
+            prefetch(out, rows[ahead])
+        for j in range(0, out.shape[1], width(lanes)):
+            a0 = a1 = a2 = a3 = zeros(lanes)
+            for k in range(size):
+                w = load(weight, sensor * size + k, j, lanes)
+                a0, a1 = a0 + item(x, r0, k) * w, a1 + item(x, r1, k) * w
+                a2, a3 = a2 + item(x, r2, k) * w, a3 + item(x, r3, k) * w
+            store(out, r0, j, a0)
+            store(out, r1, j, a1)
+            store(out, r2, j, a2)
+            store(out, r3, j, a3)
+
+
+@kernel
 def product(
     x: np.ndarray, weight: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
     worker: np.ndarray, workers: int, lanes: Lanes,
 ) -> None:
-    """out[r] = x[r] @ weight[sensor of r], with the weights stacked as [S · K, O]."""
-    size = x.shape[1]
     for me in prange(workers):
         for sensor in range(len(worker)):
-            if worker[sensor] != me:
-                continue
-            last = bounds[sensor + 1] - 1
-            for n in range(bounds[sensor], last + 1, 4):
-                r0, r1 = rows[n], rows[min(n + 1, last)]
-                r2, r3 = rows[min(n + 2, last)], rows[min(n + 3, last)]
-                for j in range(0, out.shape[1], width(lanes)):
-                    a0 = a1 = a2 = a3 = zeros(lanes)
-                    for k in range(size):
-                        w = load(weight, sensor * size + k, j, lanes)
-                        a0, a1 = a0 + x[r0, k] * w, a1 + x[r1, k] * w
-                        a2, a3 = a2 + x[r2, k] * w, a3 + x[r3, k] * w
-                    store(out, r0, j, a0)
-                    store(out, r1, j, a1)
-                    store(out, r2, j, a2)
-                    store(out, r3, j, a3)
+            if worker[sensor] == me:
+                multiply(x, weight, sensor, rows, bounds[sensor], bounds[sensor + 1], out, lanes)
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel
+def transpose(weight: np.ndarray, out: np.ndarray) -> None:
+    """out[sensor] = the top rows of weight[sensor], transposed; several times faster than torch."""
+    for sensor in prange(len(out)):
+        for block in range(0, out.shape[1], 16):
+            for k in range(out.shape[2]):
+                for j in range(block, min(block + 16, out.shape[1])):
+                    out[sensor, np.uintp(j), k] = weight[sensor, k, np.uintp(j)]
+
+
+@kernel
 def outer(
     x: np.ndarray, y: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
     worker: np.ndarray, workers: int, lanes: Lanes,
 ) -> None:
     """out[sensor] = x[its rows].T @ y[its rows], stacked as [S · K, O]."""
     size = x.shape[1]
+    pace = 1 + _ROWS_IN_CACHE // (out.shape[1] // width(lanes) * ((size + 3) // 4))
     for me in prange(workers):
         for sensor in range(len(worker)):
             if worker[sensor] != me:
                 continue
             top, first, stop = sensor * size, bounds[sensor], bounds[sensor + 1]
             for block in range(first, max(stop, first + 1), _ROWS_IN_CACHE):
+                ahead = block + _ROWS_IN_CACHE
                 for j in range(0, out.shape[1], width(lanes)):
                     for k0 in range(0, size, 4):
                         k1, k2, k3 = min(k0 + 1, size - 1), min(k0 + 2, size - 1), min(k0 + 3, size - 1)
+                        for _ in range(min(pace, stop - ahead, block + 2 * _ROWS_IN_CACHE - ahead)):
+                            prefetch(x, rows[ahead])
+                            prefetch(y, rows[ahead])
+                            ahead += 1
                         a0 = a1 = a2 = a3 = zeros(lanes)
                         if block > first:
                             a0, a1 = load(out, top + k0, j, lanes), load(out, top + k1, j, lanes)
@@ -73,8 +96,8 @@ def outer(
                         for n in range(block, min(block + _ROWS_IN_CACHE, stop)):
                             r = rows[n]
                             v = load(y, r, j, lanes)
-                            a0, a1 = a0 + x[r, k0] * v, a1 + x[r, k1] * v
-                            a2, a3 = a2 + x[r, k2] * v, a3 + x[r, k3] * v
+                            a0, a1 = a0 + item(x, r, k0) * v, a1 + item(x, r, k1) * v
+                            a2, a3 = a2 + item(x, r, k2) * v, a3 + item(x, r, k3) * v
                         store(out, top + k0, j, a0)
                         store(out, top + k1, j, a1)
                         store(out, top + k2, j, a2)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..model.cell import SlanCell
+from ..model.cell import Aggregation, SlanCell
 from .packing import Groups, Packed
 from .tape import Kernels, Tape
 
@@ -21,8 +21,7 @@ class FusedScan:
         timing = torch.stack([delta, torch.ones_like(delta)], 1)
         tau = _PerSensor.apply(None, timing, cell.time2vec, groups, self.kernels).sin()
         decay = _PerSensor.apply(tau, x, cell.decay, groups, self.kernels)
-        use_max = cell.aggregation == "max"
-        return _Recurrence.apply(decay, cell.gates, cell.attention, x, use_max, batch, self.kernels)
+        return _Recurrence.apply(decay, cell.gates, cell.attention, x, cell.aggregation, batch, self.kernels)
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
         return _PerSensor.apply(x, None, weight, groups, self.kernels)
@@ -53,16 +52,16 @@ class _PerSensor(torch.autograd.Function):
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, decay: Tensor, weight: Tensor, attention: Tensor | None, x: Tensor, use_max: bool, batch: Packed, kernels: Kernels
+        ctx: Any, decay: Tensor, weight: Tensor, attention: Tensor | None, x: Tensor, aggregation: Aggregation, batch: Packed, kernels: Kernels
     ) -> tuple[Tensor, Tensor]:
         rows, hidden, new = len(x), decay.shape[1] // 3, decay.new_empty
         h, c = new(rows + 1, hidden), new(len(batch.step_bounds), hidden)
         h[0] = c[0] = 0
         tape = Tape(decay, new(rows, weight.shape[1]), new(rows, 4 * hidden), new(rows, hidden), new(rows), h, c)
         scorer = decay.new_zeros(hidden) if attention is None else attention
-        kernels.forward(batch, weight, scorer, use_max, x, tape)
+        kernels.forward(batch, weight, scorer, aggregation, x, tape)
         ctx.save_for_backward(weight, scorer, *tape)
-        ctx.use_max, ctx.batch, ctx.kernels = use_max, batch, kernels
+        ctx.aggregation, ctx.batch, ctx.kernels = aggregation, batch, kernels
         return h[1:].index_select(0, batch.visible), c[1:].index_select(0, batch.read)
 
     @staticmethod
@@ -73,8 +72,7 @@ class _Recurrence(torch.autograd.Function):
         dh, dc = torch.zeros_like(tape.h), torch.zeros_like(tape.c)
         dh[1:].index_copy_(0, batch.visible.long(), d_visible)
         dc[1:].index_copy_(0, batch.read.long(), d_read)
-        ctx.kernels.backward(batch, weight, scorer, ctx.use_max, dh, dc, tape)
-        torch.autograd.graph.increment_version(tape.gates)  # so that a second pass raises
-        d_weight = ctx.kernels.outer(tape.u, tape.gates, Groups(batch.by_sensor, batch.sensor_bounds))
-        d_attention = tape.share @ tape.c_m if ctx.needs_input_grad[2] else None
-        return tape.decay, d_weight, d_attention, None, None, None, None
+        d_decay, d_gates, d_score = ctx.kernels.backward(batch, weight, scorer, ctx.aggregation, dh, dc, tape)
+        d_weight = ctx.kernels.outer(tape.u, d_gates, Groups(batch.by_sensor, batch.sensor_bounds))
+        d_attention = d_score @ tape.c_m if ctx.needs_input_grad[2] else None
+        return d_decay, d_weight, d_attention, None, None, None, None

@@ -1,5 +1,6 @@
 """A predictor's logits over a packed batch, by whichever scan suits the device."""
 
+import importlib.util
 from typing import Protocol
 
 import torch
@@ -25,6 +26,10 @@ def scan_for(device: torch.device) -> Scan:
         from . import cpu
 
         return FusedScan(cpu)
+    if importlib.util.find_spec("triton"):
+        from . import cuda
+
+        return FusedScan(cuda)
     return MaskedScan()
 
 

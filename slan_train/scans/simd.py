@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -19,6 +19,9 @@ Lanes = tuple[int, ...]
 
 # The kernels keep four accumulators, and those must leave registers to spare.
 _WIDEST = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+
+inlined = njit(forceinline=True, error_model="numpy")
+kernel = njit(cache=True, parallel=True, nogil=True, error_model="numpy")
 
 
 def lanes_for(size: int) -> Lanes:
@@ -46,11 +49,10 @@ def _vector(lanes: Any) -> Vector:
     return Vector(2 ** (len(lanes) - 1))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     matrix = context.make_array(signature.args[0])(context, builder, args[0])
     index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
-    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, index)
-    return builder.bitcast(pointer, vector.ir.as_pointer())
+    return cgutils.get_item_pointer(context, builder, signature.args[0], matrix, index)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
@@ -78,17 +80,47 @@ def load(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     vector = _vector(lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, vector), align=4)
+        address = _address(context, builder, signature, args)
+        return builder.load(builder.bitcast(address, vector.ir.as_pointer()), align=4)
 
     return vector(matrix, row, column, lanes), generate
 
 
 @intrinsic
+def item(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """matrix[row, column], without the test for a negative index that would slow a tight loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args))
+
+    return types.float32(matrix, row, column), generate
+
+
+@intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _address(context, builder, signature, args, vector), align=4)
+        address = _address(context, builder, signature, args)
+        builder.store(args[3], builder.bitcast(address, vector.ir.as_pointer()), align=4)
 
     return types.void(matrix, row, column, vector), generate
+
+
+@intrinsic
+def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address, number = _address(context, builder, signature, args), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(2), number(1)])  # read, second level, data
+
+    return types.void(matrix, row, column), generate
+
+
+@inlined
+def prefetch(matrix: Any, row: int) -> None:
+    """Start fetching a row that will be needed soon, in an order that the processor cannot guess."""
+    for column in range(0, matrix.shape[1], 16):
+        _prefetch(matrix, row, column)
 
 
 @intrinsic

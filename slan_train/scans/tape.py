@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from ..model.cell import Aggregation
 from .packing import Groups, Packed
 
 
@@ -17,7 +18,7 @@ class Tape(NamedTuple):
     c_m: Tensor
     """[N, H]"""
     share: Tensor
-    """[N] each reading's weight in its step's summary."""
+    """[N] what the device needs to know each reading's weight in its step's summary."""
     h: Tensor
     """[1 + N, H] zeros, then the memory after each reading."""
     c: Tensor
@@ -33,13 +34,13 @@ class Kernels(Protocol):
     def outer(self, x: Tensor, y: Tensor, groups: Groups) -> Tensor:
         """[S, K, O]: for each sensor, its rows of x [N, K], transposed, times its rows of y [N, O]."""
 
-    def forward(self, batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, x: Tensor, tape: Tape) -> None:
-        """Fill the tape from its `decay`. The mean is attention whose scores are all zero."""
+    def forward(self, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, x: Tensor, tape: Tape) -> None:
+        """Fill the tape from its `decay`. `attention` is zero unless that is the aggregation."""
 
     def backward(
-        self, batch: Packed, weight: Tensor, attention: Tensor, use_max: bool, dh: Tensor, dc: Tensor, tape: Tape
-    ) -> None:
-        """Replace the tape's `decay`, `gates` and `share` by the gradients of their logits.
+        self, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of the tape's `decay` and `gates`, and of each reading's attention score.
 
-        `dh` and `dc`, shaped like the tape's `h` and `c`, are used up as scratch space.
+        `dh` and `dc` are shaped like the tape's `h` and `c`. They and the tape may be overwritten.
         """

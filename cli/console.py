@@ -1,0 +1,56 @@
+"""Results go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from slan_runtime import SlanError
+
+if TYPE_CHECKING:
+    from slan_runtime.inference.model import Model
+
+SIMULATED = "SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real ones."
+_EXTRAS = {"train": ("torch", "numba", "onnx", "onnxscript")}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Users' text with the characters spelt out that a terminal would act on."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def note(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
+    """Aligned columns. Rich's tables take minutes for the rows of a whole cohort."""
+    table = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    layout = "  ".join(f"{{:{'>' if n in right else '<'}{w}}}" for n, w in zip(header, widths, strict=True))
+    sys.stdout.writelines(layout.format(*row).rstrip() + "\n" for row in table)
+
+
+def has_extra(extra: str) -> bool:
+    return all(map(importlib.util.find_spec, _EXTRAS[extra]))
+
+
+def require_extra(extra: str) -> None:
+    if not has_extra(extra):
+        raise SlanError(f"This needs the `{extra}` extra; in slan's source folder, run: pip install '.[{extra}]'")
+
+
+def open_model(path: str, device: str) -> Model:
+    """Load a model, and say where it runs and whether it knows any real patient."""
+    import slan_runtime
+
+    model = slan_runtime.load(path, device)
+    note(f"Model {path} on {model.device}: {model.card.task.describe()}.")
+    if model.card.provenance.simulated:
+        note(SIMULATED)
+    return model

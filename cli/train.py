@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from slan_runtime import SlanError
+
+from . import options
+from .console import SIMULATED, note, require_extra
+
+CONFIG = Path("slan.toml")
+
+
+def train(
+    data: Annotated[list[Path] | None, typer.Argument(help="Files, folders or archives. With none, a simulated cohort.")] = None,
+    labels: options.Labels = None,
+    stays: options.Stays = None,
+    task: options.Task = None,
+    window: Annotated[float | None, typer.Option(help="Hours from admission that the model covers.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="An input to leave out; * matches anything. Repeatable.")] = None,
+    arch: Annotated[Literal["slan"] | None, typer.Option(help="The model.")] = None,
+    recipe: Annotated[Literal["paper"] | None, typer.Option(help="How to train.")] = None,
+    config: Annotated[Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/<timestamp>]")] = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue --out, or the newest unfinished run.")] = False,
+    device: options.Device = "auto",
+) -> None:
+    """Train a model into a run folder."""
+    require_extra("train")
+    from slan_train.fitting import train as fitting
+    from slan_train.runs import Run
+    from slan_train.settings import make_settings, overridden
+
+    from .progress import TrainingProgress
+
+    tables = {
+        "sources": {
+            "data": [_absolute(path) for path in data] if data else None,
+            "stays": stays and _absolute(stays),
+            "labels": labels and _absolute(labels),
+        },
+        "data": {"task": task, "window": window, "exclude": exclude},
+        "training": {"epochs": epochs, "seed": seed},
+    }
+    with TrainingProgress() as progress:
+        try:
+            if resume:
+                run = Run(out) if out else Run.newest(finished=False)
+                settings = run.settings
+                if overridden(settings, config, **tables) != settings or recipe not in (None, settings.recipe):
+                    raise SlanError(f"{run.folder} started with other settings; resume it without them.")
+                fitting.resume(run, progress, device)
+            else:
+                if config is None and CONFIG.exists():
+                    config = CONFIG
+                    note(f"Using the settings in {CONFIG}.")
+                run = fitting.train(make_settings(recipe or "paper", config, **tables), out, progress, device)
+        except KeyboardInterrupt:
+            note(f"Stopped. Continue with: slan train --resume{f' --out {out}' if out else ''}")
+            raise typer.Exit(130) from None
+
+    card = run.card
+    print(f"Run {run.folder}")
+    for split, figures in card.metrics.items():
+        print(f"{split.capitalize()}: AUROC {figures['auroc']:.4f}, AUPRC {figures['auprc']:.4f}")
+    if card.provenance.simulated:
+        print(SIMULATED)
+
+
+def _absolute(path: Path) -> str:
+    return str(path if path == Path("-") else path.resolve())

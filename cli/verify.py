@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slan_runtime import SlanError
+
+from . import options
+from .console import has_extra, note, open_model, print_table, require_extra
+
+
+def verify(
+    model: options.ModelArgument = options.MODEL,
+    run: Annotated[Path | None, typer.Option(help="The run to compare with. [default: the file's own, if under runs/]")] = None,
+    data: Annotated[list[Path] | None, typer.Option(help="Measurements whose stays to replay too.")] = None,
+    stays: options.Stays = None,
+    sample: Annotated[int, typer.Option(min=1, help="The most stays of --data to replay.")] = 200,
+    device: options.Device = "auto",
+) -> None:
+    """Prove that a model file is intact and computes what was trained."""
+    from slan_runtime.inference.session import TOLERANCE
+    from slan_runtime.timeline.account import Account
+
+    loaded = open_model(model, device)
+    results = {"the stay embedded in the file": loaded.session.self_check()}
+    source = None
+    if run or data or has_extra("train"):
+        require_extra("train")
+        from slan_export import verify as proof
+        from slan_train.runs import Run
+
+        source = Run(run) if run else proof.source_run(loaded)
+    if source:
+        note(f"Comparing with the float64 torch cell of {source.folder}.")
+        account, given = Account(), None
+        if data:
+            given = proof.sample_stays(loaded, data, stays, sample, account)
+            note(*account.lines())
+        results |= proof.verify(loaded, source, given)
+    elif data:
+        raise SlanError(f"The run of {model} is not under runs/, and --data needs it; name it with --run.")
+    else:
+        note("Without torch and the run folder, only the digest and the embedded stay are checked.")
+
+    rows = [("digest", loaded.session.digest[:19], "ok")]
+    rows += [(check, f"{d:.1e}", "ok" if d <= TOLERANCE else "FAILED") for check, d in results.items()]
+    print_table(("check", "largest difference", "result"), rows)
+    if not all(difference <= TOLERANCE for difference in results.values()):
+        raise SlanError(f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it again.")

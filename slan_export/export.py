@@ -1,0 +1,49 @@
+"""A finished run to a sealed, checked model file."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from slan_runtime import SlanError
+from slan_runtime.atomic import write_atomically
+from slan_runtime.inference.batches import run_steps
+from slan_runtime.inference.manifest import EmbeddedStay, Manifest, seal
+from slan_runtime.inference.model import Model
+from slan_runtime.inference.session import TOLERANCE
+from slan_runtime.schema.sensors import Schema
+from slan_train.model.predictor import Predictor
+from slan_train.runs import Run
+
+from .graph import step_graph
+from .parity import Reference, differences
+from .stays import embedded_stay, ragged_stays
+
+
+def export(run: Run, out: Path) -> float:
+    """Write the file only if it matches the run, and return its largest difference in risk."""
+    card, predictor = run.card, run.predictor()
+    schema = Schema(card.sensors)
+    proto, states = step_graph(predictor, len(schema.static))
+    manifest = Manifest(card, (card.task.outcome,), states, _expectation(predictor, schema))
+    onnx.helper.set_model_props(proto, manifest.metadata())
+    onnx.checker.check_model(proto)
+    content = seal(proto.SerializeToString())
+
+    session = Model(content, f"The export of {run.folder}", "cpu").session
+    worst = float(np.max([*differences(session, predictor, ragged_stays(predictor, schema)).values()]))
+    if not worst <= TOLERANCE:
+        raise SlanError(
+            f"The export of {run.folder} differs from the trained model by {worst:.1e} in risk, "
+            f"past {TOLERANCE:.0e}, so {out} was not written. Train again with a lower rate."
+        )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, content)
+    return worst
+
+
+def _expectation(predictor: Predictor, schema: Schema) -> EmbeddedStay:
+    stay = embedded_stay(predictor, schema)
+    values, _ = stay.dense(np.arange(len(stay.time)), predictor.sensors)
+    risk = run_steps(Reference(predictor), stay)
+    return EmbeddedStay(values.tolist(), stay.static.tolist(), stay.dt.tolist(), risk.tolist())

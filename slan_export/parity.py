@@ -1,0 +1,39 @@
+"""Whole stays through the exported file and through the float64 torch cell."""
+
+import copy
+
+import numpy as np
+import torch
+
+from slan_runtime.inference.batches import run_steps
+from slan_runtime.inference.session import Session, State
+from slan_runtime.timeline.steps import Steps
+from slan_train.model.predictor import Predictor
+
+
+class Reference:
+    """The torch model in float64, given the same float32 inputs and stepped as a session is."""
+
+    def __init__(self, model: Predictor) -> None:
+        self._model = copy.deepcopy(model).double().eval()
+        self.sensors, self.outputs, self.device = model.sensors, 1, "cpu"
+
+    def new_state(self, batch: int) -> State:
+        return [tensor.numpy() for tensor in self._model.new_state(batch).values()]
+
+    @torch.no_grad()
+    def step(
+        self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
+    ) -> tuple[np.ndarray, State]:
+        tensors = [torch.tensor(a) if a.dtype == bool else torch.tensor(a).double() for a in (values, mask, dt, static, *state)]
+        risk, _, *successor = (tensor.numpy() for tensor in self._model(*tensors))
+        return risk, successor
+
+
+def differences(session: Session, model: Predictor, steps: Steps) -> dict[str, float]:
+    """The largest difference in risk at any step, for each way of running the file."""
+    expected = run_steps(Reference(model), steps, batch=16)
+    return {
+        way: float(np.abs(run_steps(session, steps, batch) - expected).max())
+        for way, batch in {"one stay at a time": 1, "in ragged batches": 13}.items()
+    }

@@ -1,0 +1,52 @@
+"""Synthetic stays that exercise every input of a model, for checks that need no patient data."""
+
+import numpy as np
+
+from slan_runtime.schema.sensors import Schema
+from slan_runtime.timeline.arrays import offsets
+from slan_runtime.timeline.clock import milliseconds
+from slan_runtime.timeline.steps import Steps
+from slan_train.model.predictor import Predictor
+from slan_train.model.scaling import Scaling
+
+
+def embedded_stay(model: Predictor, schema: Schema) -> Steps:
+    """Six steps that measure every sensor twice, and start with the static features unknown."""
+    mask = np.arange(6)[:, None] % 3 == np.arange(model.sensors) % 3
+    return _fill(model, schema, np.array([6]), mask, np.random.default_rng(0))
+
+
+def ragged_stays(model: Predictor, schema: Schema, count: int = 24) -> Steps:
+    """Stays of 1 to 200 steps, sparse and dense, some of them past the window."""
+    random = np.random.default_rng(1)
+    lengths = np.geomspace(1, 200, count).round().astype(int)
+    density = np.repeat(random.uniform(0.03, 0.6, count), lengths)
+    return _fill(model, schema, lengths, random.random((lengths.sum(), model.sensors)) < density[:, None], random)
+
+
+def _fill(
+    model: Predictor, schema: Schema, lengths: np.ndarray, mask: np.ndarray, random: np.random.Generator
+) -> Steps:
+    bounds = offsets(lengths)
+    spans = milliseconds(model.window) * random.uniform(0.5, 1.5, len(lengths))
+    time = np.concatenate([np.sort(random.uniform(0, s, n)) for s, n in zip(spans, lengths, strict=True)])
+    static = np.repeat(_typical(model.static.scaling, len(lengths), random), lengths, axis=0)
+    for column, sensor in enumerate(schema.static):
+        if sensor.categories:
+            static[:, column] = np.repeat(random.choice([*sensor.categories.values()], len(lengths)), lengths)
+    static[bounds[:-1]] = np.nan
+    values = _typical(model.series.scaling, len(mask), random)
+    sensors = mask.nonzero()[1].astype(np.int32)
+    return Steps(bounds, time.astype(np.int64), static, offsets(mask.sum(1)), sensors, values[mask])
+
+
+def _typical(scaling: Scaling, count: int, random: np.random.Generator) -> np.ndarray:
+    """[count, inputs] values whose scores are about normal, with a few beyond the knots."""
+    values = np.empty((count, len(scaling.base)), np.float32)
+    for index, (base, (left, width, rise)) in enumerate(zip(scaling.base.numpy(), scaling.segments.numpy(), strict=True)):
+        used = max(np.count_nonzero(rise), 1)
+        knots = np.append(left[:used], left[used - 1] + width[used - 1])
+        scores = base + np.append(0, rise[:used].cumsum())
+        beyond = (random.random(count) < 0.02) * random.normal(0, knots[-1] - knots[0], count)
+        values[:, index] = np.interp(random.normal(size=count), scores, knots) + beyond
+    return values
