@@ -1,38 +1,28 @@
 """An epoch's batches."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from slan_runtime.timeline.arrays import ranges
 from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import latest_step
 from slan_runtime.timeline.steps import build_steps
 
-from ..scans.packing import Packed, pack, upload
+from ..scans.packing import lay_out, padded
+from ..scans.transfer import Arrays
 from ..settings import TrainingSettings
 from .dataset import Dataset
 
 
-@dataclass(frozen=True)
-class Batch:
-    packed: Packed
-    target: Tensor
-    """[Q, outputs]"""
-    weight: Tensor
-    """[Q, outputs]; the loss is the weighted sum of cross-entropies."""
-
-
 class Epochs:
-    def __init__(self, dataset: Dataset, settings: TrainingSettings, device: torch.device) -> None:
-        self._dataset, self._settings, self._device = dataset, settings, device
+    def __init__(self, dataset: Dataset, settings: TrainingSettings) -> None:
+        self._dataset, self._settings = dataset, settings
         self.steps = build_steps(dataset.readings, dataset.stays, dataset.schema, milliseconds(dataset.resolution))
         self.batches = -(-dataset.stays // settings.batch)
 
-    def draw(self, random: np.random.Generator) -> Iterator[Batch]:
+    def draw(self, random: np.random.Generator, room: Callable[[int], int] = int) -> Iterator[Arrays]:
+        """The fields of `Packed`, and a `target` and a `weight` for each logit's cross-entropy."""
         steps, examples, size = self.steps, self._dataset.examples, self._settings.batch
         # Examples that fall on one step share one read of it.
         step = latest_step(steps, examples)
@@ -48,8 +38,9 @@ class Epochs:
             chosen, first, last = steps[stays], read_bounds[stays], read_bounds[stays + 1]
             reads = ranges(first, last)
             shift = np.repeat(chosen.stay_bounds[:-1] - steps.stay_bounds[stays], last - first)
-            packed = pack(chosen, read[reads] + shift, len(self._dataset.schema.series), self._device)
-            yield Batch(packed, **upload({"target": target[reads], "weight": weight[reads]}, self._device))
+            arrays = lay_out(chosen, read[reads] + shift, len(self._dataset.schema.series), room)
+            places = len(arrays["read"])
+            yield arrays | {"target": padded(target[reads], places), "weight": padded(weight[reads], places)}
 
     def _order(self, random: np.random.Generator) -> np.ndarray:
         stays, examples = self._dataset.stays, self._dataset.examples

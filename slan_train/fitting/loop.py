@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from slan_runtime import SlanError
@@ -16,8 +17,10 @@ from slan_runtime.evaluation.metrics import ranking
 from slan_runtime.timeline.cohort import Snapshots
 
 from ..model.predictor import Predictor
-from ..scans.packing import pack
+from ..scans.fused import FusedScan
+from ..scans.packing import Packed, next_size, pack
 from ..scans.scan import logits, scan_for
+from ..scans.transfer import Arrays, Replayed, upload
 from ..settings import TrainingSettings
 from .batches import Epochs
 from .dataset import Dataset
@@ -31,9 +34,13 @@ class Fit:
     def __init__(self, model: Predictor, dataset: Dataset, settings: TrainingSettings, epochs: Epochs) -> None:
         self.model, self._dataset, self._settings, self._epochs = model, dataset, settings, epochs
         self._scan = scan_for(model.device)
+        self._graphed = model.device.type == "cuda" and isinstance(self._scan, FusedScan)
+        # A replayed CUDA graph sees a new number only if it is put into the tensor that it read.
+        self._rate, self._loss = torch.zeros(2, device=model.device)
         self._optimiser = torch.optim.AdamW(
-            model.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True
+            model.parameters(), self._rate, weight_decay=settings.weight_decay, fused=True, capturable=self._graphed
         )
+        self._take_step = Replayed(self._step, model.device) if self._graphed else self._upload_and_step
         self.history: list[dict[str, float]] = []
         self.best = copy.deepcopy(model.state_dict())
 
@@ -56,36 +63,44 @@ class Fit:
                 f"The loss became NaN or infinite in epoch {len(self.history) + 1}; lower `rate` "
                 "under [training] in slan.toml, and train again."
             )
-        group = self._optimiser.param_groups[0]
         figures = ranking(validation.examples.value, predicted)
-        self.history.append({"epoch": len(self.history) + 1, "rate": group["lr"], "loss": loss, **figures})
-        if self._stale:
-            group["lr"] /= 2
-        else:
+        self.history.append({"epoch": len(self.history) + 1, "rate": self._rate.item(), "loss": loss, **figures})
+        if not self._stale:
             self.best = copy.deepcopy(self.model.state_dict())
         return self.history[-1]
 
     def train_epoch(self, advance: Callable[[], None] = lambda: None) -> float:
         """The mean loss. Reading it is the epoch's only wait for a GPU."""
         self.model.train()
-        total = torch.zeros((), device=self.model.device)
-        for batch in self._epochs.draw(np.random.default_rng([self._settings.seed, len(self.history)])):
-            predicted = logits(self.model, batch.packed, self._scan)
-            loss = binary_cross_entropy_with_logits(predicted, batch.target, batch.weight, reduction="sum")
-            self._optimiser.zero_grad()
-            loss.backward()
-            self._optimiser.step()
-            total += loss.detach()
+        self._loss.zero_()
+        scores = np.array([epoch["auprc"] for epoch in self.history])
+        self._rate.fill_(self._settings.rate / 2 ** (scores[1:] <= np.maximum.accumulate(scores)[:-1]).sum())
+        random = np.random.default_rng([self._settings.seed, len(self.history)])
+        for arrays in self._epochs.draw(random, next_size if self._graphed else int):
+            self._take_step(arrays)
             advance()
-        return total.item() / self._epochs.batches
+        return self._loss.item() / self._epochs.batches
+
+    def _upload_and_step(self, arrays: Arrays) -> None:
+        self._step(upload(arrays, self.model.device))
+
+    def _step(self, tensors: dict[str, Tensor]) -> None:
+        target, weight = tensors.pop("target"), tensors.pop("weight")
+        predicted = logits(self.model, Packed(**tensors), self._scan)
+        loss = binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        self._loss += loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
-        model, optimiser = self.model.state_dict(), self._optimiser.state_dict()
-        return {"model": model, "optimiser": optimiser, "best": self.best, "history": self.history}
+        model, moments = self.model.state_dict(), self._optimiser.state_dict()["state"]
+        return {"model": model, "moments": moments, "best": self.best, "history": self.history}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self._optimiser.load_state_dict(state["optimiser"])
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state["moments"]})
+        self._optimiser.param_groups[0]["lr"] = self._rate  # loading made a copy of it
         self.best, self.history = state["best"], state["history"]
 
 

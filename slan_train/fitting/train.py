@@ -89,7 +89,7 @@ def _read(settings: Settings, account: Account) -> Records:
 
 def _complete(run: Run, dataset: Dataset, progress: Progress, device: torch.device) -> Run:
     settings, digest = run.settings, dataset.digest()
-    epochs = Epochs(dataset, settings.training, device)
+    epochs = Epochs(dataset, settings.training)
     model = new_predictor(dataset, epochs.steps, settings).to(device)
     fit = Fit(model, dataset, settings.training, epochs)
     if checkpoint := run.checkpoint():

@@ -43,7 +43,7 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     _recur(cpu_recurrence.backward, batch, transpose(weight, dh.shape[1]), attention, aggregation, dh, dc, *tape)
     torch.autograd.graph.increment_version(tape.gates)  # overwritten, so a second pass must raise
-    return tape.decay, tape.gates, tape.share
+    return tape.decay, tape.gates, tape.share @ tape.c_m if aggregation == "attention" else attention
 
 
 def _recur(

@@ -56,7 +56,7 @@ class _Recurrence(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         rows, hidden, new = len(x), decay.shape[1] // 3, decay.new_empty
         h, c = new(rows + 1, hidden), new(len(batch.step_bounds), hidden)
-        h[0] = c[0] = 0
+        h[0] = c[0] = c[-1] = 0  # the last step may be padding, which no kernel writes
         tape = Tape(decay, new(rows, weight.shape[1]), new(rows, 4 * hidden), new(rows, hidden), new(rows), h, c)
         scorer = decay.new_zeros(hidden) if attention is None else attention
         kernels.forward(batch, weight, scorer, aggregation, x, tape)
@@ -72,7 +72,6 @@ class _Recurrence(torch.autograd.Function):
         dh, dc = torch.zeros_like(tape.h), torch.zeros_like(tape.c)
         dh[1:].index_copy_(0, batch.visible.long(), d_visible)
         dc[1:].index_copy_(0, batch.read.long(), d_read)
-        d_decay, d_gates, d_score = ctx.kernels.backward(batch, weight, scorer, ctx.aggregation, dh, dc, tape)
+        d_decay, d_gates, d_attention = ctx.kernels.backward(batch, weight, scorer, ctx.aggregation, dh, dc, tape)
         d_weight = ctx.kernels.outer(tape.u, d_gates, Groups(batch.by_sensor, batch.sensor_bounds))
-        d_attention = d_score @ tape.c_m if ctx.needs_input_grad[2] else None
-        return d_decay, d_weight, d_attention, None, None, None, None
+        return d_decay, d_weight, d_attention if ctx.needs_input_grad[2] else None, None, None, None, None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from torch import Tensor
 from slan_runtime.timeline.arrays import narrowed, offsets
 from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.steps import Steps
+
+from .transfer import Arrays, upload
 
 
 class Groups(NamedTuple):
@@ -58,54 +61,59 @@ class Packed:
 
 
 def pack(steps: Steps, read: np.ndarray, sensors: int, device: torch.device) -> Packed:
+    return Packed(**upload(lay_out(steps, read, sensors), device))
+
+
+def lay_out(steps: Steps, read: np.ndarray, sensors: int, room: Callable[[int], int] = int) -> Arrays:
+    """The fields of `Packed`, with `room(n)` places for n of anything but stays.
+
+    Spare places lie outside every bound, so kernels pass over them, and they yield spare logits.
+    """
     stay_of_step, step, previous = steps.stay_of_step, steps.step_of_row, steps.previous
     before = np.where(previous >= 0, step[previous], steps.stay_bounds[stay_of_step][step])
     by_sensor = narrowed(steps.sensor).argsort(kind="stable")
 
     reads_before = offsets(np.bincount(read, minlength=len(steps.time)))
     first_read = reads_before[steps.stay_bounds]
-    width = np.diff(first_read).max() + 1
+    width = room(np.diff(first_read).max() + 1)
     slot = reads_before[:-1] - first_read[stay_of_step] + stay_of_step * width
     enters = slot[step]
     leaves = (np.diff(first_read) + np.arange(len(steps)) * width)[stay_of_step][step]
     leaves[previous[previous >= 0]] = enters[previous >= 0]
     visible = by_sensor[(enters < leaves)[by_sensor]]
     changes = np.concatenate([enters[visible], leaves[visible]])
+    by_slot = narrowed(changes).argsort(kind="stable")
 
     def bounds(key: np.ndarray, size: int) -> np.ndarray:
         return offsets(np.bincount(key, minlength=size))
 
-    arrays = {
-        "stay_bounds": steps.stay_bounds,
-        "step_bounds": steps.step_bounds,
-        "sensor": steps.sensor,
-        "value": steps.value,
-        "previous": previous,
-        "delay": (steps.time[step] - steps.time[before]) / HOUR,
-        "by_sensor": by_sensor,
-        "sensor_bounds": bounds(steps.sensor, sensors),
-        "read": read,
-        "static": steps.static[read],
-        "visible": visible,
-        "visible_order": np.arange(len(visible)),
-        "visible_bounds": bounds(steps.sensor[visible], sensors),
-        "changes": narrowed(changes).argsort(kind="stable"),
-        "slot_bounds": bounds(changes, len(steps) * width),
-        "read_slot": slot[read],
-    }
-    return Packed(**upload(arrays, device))
-
-
-def upload(arrays: dict[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
-    """As int32 and float32 tensors. A GPU gets them in one copy that the host does not wait for."""
-    bounds = offsets(np.array([-(-array.size // 4) * 4 for array in arrays.values()])).tolist()
-    host = torch.empty(bounds[-1], dtype=torch.int32, pin_memory=device.type == "cuda")
-    words = host.numpy()
-    for start, array in zip(bounds, arrays.values(), strict=False):
-        part = words[start : start + array.size]
-        part.view(np.float32 if array.dtype.kind == "f" else np.int32)[:] = array.ravel()
-    buffer = host.to(device, non_blocking=True)
+    rows, times, reads, shown = map(room, (len(step), len(steps.time), len(read), len(visible)))
     return {
-        name: (buffer.view(torch.float32) if array.dtype.kind == "f" else buffer)[start : start + array.size].view(array.shape)
-        for start, (name, array) in zip(bounds, arrays.items(), strict=False)
+        "stay_bounds": steps.stay_bounds,
+        "step_bounds": padded(steps.step_bounds, times + 1, len(step)),
+        "sensor": padded(steps.sensor, rows),
+        "value": padded(steps.value, rows),
+        "previous": padded(previous, rows),
+        "delay": padded((steps.time[step] - steps.time[before]) / HOUR, rows),
+        "by_sensor": padded(by_sensor, rows),
+        "sensor_bounds": bounds(steps.sensor, sensors),
+        "read": padded(read, reads, times - 1),
+        "static": padded(steps.static[read], reads),
+        "visible": padded(visible, shown, rows - 1),
+        "visible_order": np.arange(shown),
+        "visible_bounds": bounds(steps.sensor[visible], sensors),
+        "changes": padded(by_slot + (by_slot >= len(visible)) * (shown - len(visible)), 2 * shown),
+        "slot_bounds": bounds(changes, len(steps) * width),
+        "read_slot": padded(slot[read], reads),
     }
+
+
+def next_size(count: int) -> int:
+    """A `room` that always leaves a spare place, and makes few different shapes."""
+    return 1 << int(count).bit_length()
+
+
+def padded(array: np.ndarray, size: int, filler: int = 0) -> np.ndarray:
+    if size == len(array):
+        return array
+    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), filler, array.dtype)])

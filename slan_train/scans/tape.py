@@ -40,7 +40,7 @@ class Kernels(Protocol):
     def backward(
         self, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of the tape's `decay` and `gates`, and of each reading's attention score.
+        """The gradients of the tape's `decay` and `gates`, and of `attention` if it is used.
 
         `dh` and `dc` are shaped like the tape's `h` and `c`. They and the tape may be overwritten.
         """
