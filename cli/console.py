@@ -6,15 +6,17 @@ import importlib.util
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slan_runtime import SlanError
+from slan_runtime.atomic import write_atomically
 
 if TYPE_CHECKING:
     from slan_runtime.inference.model import Model
 
 SIMULATED = "SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real ones."
-_EXTRAS = {"train": ("torch", "numba", "onnx", "onnxscript")}
+_EXTRAS = {"train": ("torch", "numba", "onnxscript")}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -28,11 +30,15 @@ def note(*lines: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+) -> None:
     """Aligned columns. Rich's tables take minutes for the rows of a whole cohort."""
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    layout = "  ".join(f"{{:{'>' if n in right else '<'}{w}}}" for n, w in zip(header, widths, strict=True))
+    layout = "  ".join(
+        f"{{:{'>' if n in right else '<'}{w}}}" for n, w in zip(header, widths, strict=True)
+    )
     sys.stdout.writelines(layout.format(*row).rstrip() + "\n" for row in table)
 
 
@@ -42,7 +48,9 @@ def has_extra(extra: str) -> bool:
 
 def require_extra(extra: str) -> None:
     if not has_extra(extra):
-        raise SlanError(f"This needs the `{extra}` extra; in slan's source folder, run: pip install '.[{extra}]'")
+        raise SlanError(
+            f"This needs the `{extra}` extra; in slan's source folder, run: pip install '.[{extra}]'"
+        )
 
 
 def open_model(path: str, device: str) -> Model:
@@ -54,3 +62,10 @@ def open_model(path: str, device: str) -> Model:
     if model.card.provenance.simulated:
         note(SIMULATED)
     return model
+
+
+def write_report(path: Path, page: str) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace a data file
+        raise SlanError(f"{path}: a report's name must end in .html.")
+    write_atomically(path, page.encode())
+    note(f"Wrote {path}.")

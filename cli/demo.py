@@ -11,7 +11,9 @@ from .verify import verify
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the run, the model and the patient.")] = Path("slan-demo"),
+    out: Annotated[
+        Path, typer.Option(help="The folder for the run, the model and the patient.")
+    ] = Path("slan-demo"),
     device: options.Device = "auto",
 ) -> None:
     """Simulate a cohort, train, export, verify, and score an example patient."""
@@ -27,9 +29,9 @@ def demo(
     folder = out / timestamp() if out.exists() and any(out.iterdir()) else out
     model, patient = folder / options.MODEL, folder / "patient.csv"
     with TrainingProgress() as progress:
-        run = train(make_settings("paper", training={"epochs": 5}), folder / RUNS / "demo", progress, device)
+        run = train(make_settings("bedside"), folder / RUNS / "demo", progress, device)
     export(run.folder, model)
     verify(str(model), run.folder, device=device)
     example_patient().to_csv(patient, index=False)
-    score([patient], str(model), device=device)
+    score([patient], str(model), explain=True, report=folder / "patient.html", device=device)
     note(f"Try it yourself: slan score {patient} --model {model}")

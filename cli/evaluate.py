@@ -1,36 +1,112 @@
 import json
-from pathlib import Path
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import typer
 
 from . import options
-from .console import SIMULATED, note, open_model, print_table
+from .console import SIMULATED, note, open_model, print_table, printable, write_report
+
+FIGURES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "min_sensitivity_precision": "min(sensitivity, precision)",
+    "brier": "Brier score",
+    "calibration_error": "calibration error",
+    "calibration_slope": "calibration slope",
+}
+_IN_BREAKDOWNS = ("auroc", "auprc", "calibration_error", "calibration_slope")
 
 
 def evaluate(
-    data: Annotated[list[Path], typer.Argument(help="Files, folders or archives.")],
+    data: options.Data,
     model: options.Model = options.MODEL,
     labels: options.Labels = None,
     stays: options.Stays = None,
     task: options.Task = None,
-    split: Annotated[Literal["test", "all"], typer.Option(help="Which patients to judge on.")] = "all",
-    output: Annotated[Literal["table", "json"], typer.Option("--format")] = "table",
+    split: Annotated[
+        Literal["test", "all"] | None,
+        typer.Option(help="Which patients to judge on. [default: test, if there is one]"),
+    ] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(help="A column of the labels with an existing score. Repeatable."),
+    ] = None,
+    output: options.TableOrJson = "table",
+    report: options.Report = None,
     device: options.Device = "auto",
 ) -> None:
-    """Judge a model file on labelled data."""
+    """Judge a model file on labelled data from any site."""
     from slan_runtime.evaluation.evaluate import evaluate
     from slan_runtime.readers.records import read_records
     from slan_runtime.timeline.account import Account
 
     loaded, account = open_model(model, device), Account()
-    records = read_records(data, loaded.schema, account, stays=stays, labels=labels, outcome=task)
-    figures = evaluate(loaded, records, account, test_only=split == "test")
+    records = read_records(
+        data,
+        loaded.schema,
+        account,
+        stays=stays,
+        labels=labels,
+        outcome=task,
+        expected=loaded.card.task.outcome,
+    )
+    result = evaluate(loaded, records, account, split=split, compare=compare or ())
     note(*account.lines())
+    if report:
+        from slan_runtime.reports.pages import model_card_page
+
+        write_report(report, model_card_page(loaded.card, loaded.session.digest, result))
     if output == "json":
-        print(json.dumps(figures, indent=2))
-        return
-    rows = [(name, f"{value:.4f}") for name, value in figures.items() if isinstance(value, float)]
-    print_table(("figure", "value"), [("stays", str(figures["stays"])), *rows])
-    if figures["simulated"]:
+        print(json.dumps(result))
+    else:
+        _print(result)
+
+
+def _print(result: dict[str, Any]) -> None:
+    when = f" at risk at hour {result['hour']:g}" if result["hour"] else ""
+    print(
+        "{stays:,} stays{0} (split: {split}); observed {prevalence:.1%}, mean risk {mean_risk:.1%}.".format(
+            when, **result
+        )
+    )
+    for reason, count in result["excluded"].items():
+        print(f"Excluded {count:,}: {reason}.")
+    print()
+    print_table(
+        ("figure", "value (95% interval)"),
+        [(title, _cell(result, name)) for name, title in FIGURES.items()],
+    )
+    _breakdown("hour", result["by_hour"], _IN_BREAKDOWNS)
+    _breakdown("group", result["subgroups"], _IN_BREAKDOWNS)
+    _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
+    print()
+    line = (
+        "Alert {name} from a risk of {threshold:.1%}: sensitivity {sensitivity:.0%}, precision "
+        "{precision:.0%}, {per_100_patient_days:.1f} per 100 patient-days."
+    )
+    print(*(line.format(**alert) for alert in result["alerts"]), sep="\n")
+    differences = [
+        printable("{sensor} differs: {how}.".format(**row)) for row in result["differences"]
+    ]
+    print(*differences or ["No input differs markedly from training."], sep="\n")
+    if result["simulated"]:
         print(SIMULATED)
+
+
+def _breakdown(key: str, rows: list[dict[str, Any]], names: Sequence[str]) -> None:
+    if rows:
+        print()
+        cells = [
+            (str(row[key]), f"{row['stays']:,}", *(_cell(row, name) for name in names))
+            for row in rows
+        ]
+        print_table((key, "stays", *(FIGURES[name] for name in names)), cells, right=("stays",))
+
+
+def _cell(row: dict[str, Any], name: str) -> str:
+    return (
+        "{:.3f} ({:.3f}-{:.3f})".format(row[name], *row["intervals"][name])
+        if name in row
+        else "too few"
+    )

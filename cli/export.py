@@ -8,7 +8,9 @@ from .console import SIMULATED, note, require_extra
 
 
 def export(
-    run: Annotated[Path | None, typer.Argument(help="A run folder. [default: the newest finished]")] = None,
+    run: Annotated[
+        Path | None, typer.Argument(help="A run folder. [default: the newest finished]")
+    ] = None,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path(options.MODEL),
 ) -> None:
     """Write a run as one self-describing ONNX file, if that file matches the run."""
@@ -19,6 +21,8 @@ def export(
     source = Run(run) if run else Run.newest(finished=True)
     note(f"Exporting {source.folder}.")
     difference = export(source, out)
-    print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); its risks are within {difference:.1e} of the run's.")
+    print(
+        f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); its risks are within {difference:.1e} of the run's."
+    )
     if source.card.provenance.simulated:
         print(SIMULATED)

@@ -8,7 +8,9 @@ from .console import note
 
 def fetch(
     name: Annotated[str, typer.Argument(help="The data set: physionet2012.")],
-    out: Annotated[Path | None, typer.Option(help="The folder to fill. [default: data/NAME]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to fill. [default: data/NAME]")
+    ] = None,
     mirror: Annotated[str | None, typer.Option(help="A URL that serves the same files.")] = None,
 ) -> None:
     """Download a public data set and check its checksums."""

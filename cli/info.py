@@ -1,19 +1,16 @@
-from typing import Annotated, Literal
-
-import typer
-
 from . import options
 from .console import SIMULATED, print_table, printable
 
 
 def info(
     model: options.ModelArgument = options.MODEL,
-    output: Annotated[Literal["table", "json"], typer.Option("--format")] = "table",
+    output: options.TableOrJson = "table",
 ) -> None:
     """Describe a model file."""
     import msgspec
 
     import slan_runtime
+    from slan_runtime.inference.card import describe_steps
 
     loaded = slan_runtime.load(model, "cpu")
     card, origin = loaded.card, loaded.card.provenance
@@ -24,15 +21,26 @@ def info(
     lines = [
         *([SIMULATED] if origin.simulated else []),
         f"Predicts: {card.task.describe()}.",
-        f"Steps: {f'{card.resolution * 60:g} minutes' if card.resolution else 'at exact times'}.",
-        f"Trained: {origin.created}, slan {origin.version}, {origin.architecture}, recipe {origin.recipe}, seed {origin.seed}.",
+        describe_steps(card.resolution),
+        f"A meaningful risk needs {card.fewest_sensors} different sensors.",
+        f"Trained: {origin.created}, slan {origin.version}, {origin.architecture}, recipe {origin.recipe}, seed {origin.seed}, {origin.members} member(s).",
         *([f"Data: {origin.credit}."] if origin.credit else []),
         *card.cohort.lines(),
-        *(f"{s.capitalize()}: AUROC {f['auroc']:.4f}, AUPRC {f['auprc']:.4f}." for s, f in card.metrics.items()),
+        *card.result_lines(),
+        *card.limits,
         f"Digest: {loaded.session.digest}",
     ]
     print(*map(printable, lines), "", sep="\n")
     print_table(
         ("input", "kind", "unit", "valid values", "also called"),
-        ((s.name, "static" if s.static else "series", s.unit, s.valid_values(), ", ".join(s.aliases)) for s in card.sensors),
+        (
+            (
+                s.name,
+                "static" if s.static else "series",
+                s.unit,
+                s.valid_values(),
+                ", ".join(s.aliases),
+            )
+            for s in card.sensors
+        ),
     )

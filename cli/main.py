@@ -6,7 +6,7 @@ import typer
 
 from slan_runtime import SlanError
 
-from . import demo, evaluate, export, fetch, info, score, train, verify
+from . import calibrate, demo, evaluate, export, fetch, info, score, train, verify
 from .console import note
 
 app = typer.Typer(
@@ -16,7 +16,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, which hold patient data
     rich_markup_mode=None,
 )
-for command in (demo.demo, fetch.fetch, train.train, export.export, verify.verify, info.info, score.score, evaluate.evaluate):
+for command in (
+    demo.demo,
+    fetch.fetch,
+    train.train,
+    export.export,
+    verify.verify,
+    info.info,
+    score.score,
+    evaluate.evaluate,
+    calibrate.calibrate,
+):
     app.command()(command)
 
 

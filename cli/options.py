@@ -7,9 +7,24 @@ import typer
 
 MODEL = "slan_step.onnx"
 
-Model = Annotated[str, typer.Option("--model", help="An exported model file.")]
-ModelArgument = Annotated[str, typer.Argument(help="An exported model file.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto is CUDA when it really loads; cuda never falls back.")]
-Stays = Annotated[Path | None, typer.Option(help="A table of patient, stay, start, end and static features.")]
-Labels = Annotated[Path | None, typer.Option(help="A table of patient or stay, and outcome. It may be the stays table.")]
+_MODEL_HELP = "An exported file, or physionet2012 for the model in the package."
+
+Model = Annotated[str, typer.Option("--model", help=_MODEL_HELP)]
+ModelArgument = Annotated[str, typer.Argument(help=_MODEL_HELP)]
+Data = Annotated[
+    list[Path], typer.Argument(help="Files, folders or archives; - is standard input.")
+]
+Report = Annotated[Path | None, typer.Option(help="Also write this HTML page.")]
+TableOrJson = Annotated[Literal["table", "json"], typer.Option("--format")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"],
+    typer.Option(help="auto is CUDA when it really loads; cuda never falls back."),
+]
+Stays = Annotated[
+    Path | None, typer.Option(help="A table of patient, stay, start, end and static features.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(help="A table of patient or stay, and outcome. It may be the stays table."),
+]
 Task = Annotated[str | None, typer.Option(help="The column of the labels that holds the outcome.")]

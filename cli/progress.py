@@ -13,7 +13,13 @@ class TrainingProgress:
     def __init__(self) -> None:
         console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
-        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal)
+        self._bar = Progress(
+            *columns,
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
 
     def __enter__(self) -> Self:
         self._bar.start()

@@ -1,30 +1,31 @@
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from . import options
-from .console import note, open_model
+from .console import note, open_model, write_report
 
 
 def score(
-    inputs: Annotated[list[Path], typer.Argument(help="Files, folders or archives; - is standard input.")],
+    inputs: options.Data,
     model: options.Model = options.MODEL,
     stays: options.Stays = None,
     output: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
     last: Annotated[bool, typer.Option("--last", help="Only each patient's latest risk.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add what raises and lowers the latest risk most.")
+    ] = False,
+    report: options.Report = None,
     device: options.Device = "auto",
 ) -> None:
     """Give the risk at each step of one patient or many."""
     from . import risks
 
-    loaded = open_model(model, device)
-    # A table of latest risks also draws how each patient got there.
-    result = loaded.score(inputs, stays=stays, last=last and output != "table")
-    note(*result.attrs.pop("account"))
-    if output == "table":
-        risks.print_trend(result, last)
-    elif output == "csv":
-        risks.print_csv(result)
-    else:
-        risks.print_json(result)
+    scores = open_model(model, device).run(inputs, stays=stays)
+    note(*scores.account.lines())
+    if report:
+        from slan_runtime.reports.pages import patient_page
+
+        write_report(report, patient_page(scores))
+    printer = {"table": risks.print_trend, "csv": risks.print_csv, "json": risks.print_json}[output]
+    printer(scores, last, explain)

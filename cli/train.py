@@ -12,19 +12,55 @@ CONFIG = Path("slan.toml")
 
 
 def train(
-    data: Annotated[list[Path] | None, typer.Argument(help="Files, folders or archives. With none, a simulated cohort.")] = None,
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Files, folders or archives. With none, a simulated cohort."),
+    ] = None,
     labels: options.Labels = None,
     stays: options.Stays = None,
     task: options.Task = None,
-    window: Annotated[float | None, typer.Option(help="Hours from admission that the model covers.")] = None,
-    exclude: Annotated[list[str] | None, typer.Option(help="An input to leave out; * matches anything. Repeatable.")] = None,
+    window: Annotated[
+        float | None, typer.Option(help="Hours from admission that the model covers.")
+    ] = None,
+    horizon: Annotated[
+        float | None, typer.Option(help="Count only an event within this many hours.")
+    ] = None,
+    gap: Annotated[
+        float | None, typer.Option(help="Ignore this many hours before the event.")
+    ] = None,
+    split_by: Annotated[
+        Literal["random", "date"] | None,
+        typer.Option(help="date trains on the earliest patients and tests on the latest."),
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(help="Use only these inputs; * matches anything. Repeatable."),
+    ] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(help="Use an input that looks like a leak. Repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(help="An input to leave out; * matches anything. Repeatable."),
+    ] = None,
     arch: Annotated[Literal["slan"] | None, typer.Option(help="The model.")] = None,
-    recipe: Annotated[Literal["paper"] | None, typer.Option(help="How to train.")] = None,
-    config: Annotated[Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")] = None,
-    out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/<timestamp>]")] = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue --out, or the newest unfinished run.")] = False,
+    recipe: Annotated[
+        Literal["bedside", "paper"] | None, typer.Option(help="How to train. [default: bedside]")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. [default: runs/<timestamp>]")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the training stays.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="The same seed gives the same model. [default: 2024]")
+    ] = None,
+    members: Annotated[int | None, typer.Option(help="Train an ensemble of this many.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue --out, or the newest unfinished run.")
+    ] = False,
     device: options.Device = "auto",
 ) -> None:
     """Train a model into a run folder."""
@@ -41,7 +77,17 @@ def train(
             "stays": stays and _absolute(stays),
             "labels": labels and _absolute(labels),
         },
-        "data": {"task": task, "window": window, "exclude": exclude},
+        "data": {
+            "task": task,
+            "window": window,
+            "horizon": horizon,
+            "gap": gap,
+            "split": split_by,
+            "include": include,
+            "exclude": exclude,
+            "allow": allow,
+        },
+        "model": {"members": members},
         "training": {"epochs": epochs, "seed": seed},
     }
     with TrainingProgress() as progress:
@@ -49,22 +95,27 @@ def train(
             if resume:
                 run = Run(out) if out else Run.newest(finished=False)
                 settings = run.settings
-                if overridden(settings, config, **tables) != settings or recipe not in (None, settings.recipe):
-                    raise SlanError(f"{run.folder} started with other settings; resume it without them.")
+                if overridden(settings, config, **tables) != settings or recipe not in (
+                    None,
+                    settings.recipe,
+                ):
+                    raise SlanError(
+                        f"{run.folder} started with other settings; resume it without them."
+                    )
                 fitting.resume(run, progress, device)
             else:
                 if config is None and CONFIG.exists():
                     config = CONFIG
                     note(f"Using the settings in {CONFIG}.")
-                run = fitting.train(make_settings(recipe or "paper", config, **tables), out, progress, device)
+                run = fitting.train(
+                    make_settings(recipe or "bedside", config, **tables), out, progress, device
+                )
         except KeyboardInterrupt:
             note(f"Stopped. Continue with: slan train --resume{f' --out {out}' if out else ''}")
             raise typer.Exit(130) from None
 
     card = run.card
-    print(f"Run {run.folder}")
-    for split, figures in card.metrics.items():
-        print(f"{split.capitalize()}: AUROC {figures['auroc']:.4f}, AUPRC {figures['auprc']:.4f}")
+    print(f"Run {run.folder}", *card.result_lines(), sep="\n")
     if card.provenance.simulated:
         print(SIMULATED)
 

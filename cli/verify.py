@@ -11,8 +11,13 @@ from .console import has_extra, note, open_model, print_table, require_extra
 
 def verify(
     model: options.ModelArgument = options.MODEL,
-    run: Annotated[Path | None, typer.Option(help="The run to compare with. [default: the file's own, if under runs/]")] = None,
-    data: Annotated[list[Path] | None, typer.Option(help="Measurements whose stays to replay too.")] = None,
+    run: Annotated[
+        Path | None,
+        typer.Option(help="The run to compare with. [default: the file's own, if under runs/]"),
+    ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="Measurements whose stays to replay too.")
+    ] = None,
     stays: options.Stays = None,
     sample: Annotated[int, typer.Option(min=1, help="The most stays of --data to replay.")] = 200,
     device: options.Device = "auto",
@@ -38,12 +43,18 @@ def verify(
             note(*account.lines())
         results |= proof.verify(loaded, source, given)
     elif data:
-        raise SlanError(f"The run of {model} is not under runs/, and --data needs it; name it with --run.")
+        raise SlanError(
+            f"The run of {model} is not under runs/, and --data needs it; name it with --run."
+        )
     else:
         note("Without torch and the run folder, only the digest and the embedded stay are checked.")
 
     rows = [("digest", loaded.session.digest[:19], "ok")]
-    rows += [(check, f"{d:.1e}", "ok" if d <= TOLERANCE else "FAILED") for check, d in results.items()]
+    rows += [
+        (check, f"{d:.1e}", "ok" if d <= TOLERANCE else "FAILED") for check, d in results.items()
+    ]
     print_table(("check", "largest difference", "result"), rows)
     if not all(difference <= TOLERANCE for difference in results.values()):
-        raise SlanError(f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it again.")
+        raise SlanError(
+            f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it again."
+        )

@@ -23,7 +23,7 @@ from .stays import embedded_stay, ragged_stays
 def export(run: Run, out: Path) -> float:
     """Write the file only if it matches the run, and return its largest difference in risk."""
     card, predictor = run.card, run.predictor()
-    schema = Schema(card.sensors)
+    schema = card.schema()
     proto, states = step_graph(predictor, len(schema.static))
     manifest = Manifest(card, (card.task.outcome,), states, _expectation(predictor, schema))
     onnx.helper.set_model_props(proto, manifest.metadata())
@@ -31,13 +31,14 @@ def export(run: Run, out: Path) -> float:
     content = seal(proto.SerializeToString())
 
     session = Model(content, f"The export of {run.folder}", "cpu").session
-    worst = float(np.max([*differences(session, predictor, ragged_stays(predictor, schema)).values()]))
+    worst = float(
+        np.max([*differences(session, predictor, ragged_stays(predictor, schema)).values()])
+    )
     if not worst <= TOLERANCE:
         raise SlanError(
             f"The export of {run.folder} differs from the trained model by {worst:.1e} in risk, "
             f"past {TOLERANCE:.0e}, so {out} was not written. Train again with a lower rate."
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, content)
     return worst
 
@@ -45,5 +46,11 @@ def export(run: Run, out: Path) -> float:
 def _expectation(predictor: Predictor, schema: Schema) -> EmbeddedStay:
     stay = embedded_stay(predictor, schema)
     values, _ = stay.dense(np.arange(len(stay.time)), predictor.sensors)
-    risk = run_steps(Reference(predictor), stay)
-    return EmbeddedStay(values.tolist(), stay.static.tolist(), stay.dt.tolist(), risk.tolist())
+    results = run_steps(Reference(predictor), stay)
+    return EmbeddedStay(
+        values.tolist(),
+        stay.static.tolist(),
+        stay.dt.tolist(),
+        results["logit"].tolist(),
+        results["risk"].tolist(),
+    )

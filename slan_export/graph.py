@@ -31,8 +31,8 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
             model,
             tuple(inputs.values()),
             input_names=list(inputs),
-            output_names=["risk", "logit", *successors.values()],
-            dynamic_shapes=(rows,) * len(inputs),
+            output_names=[*model.outputs, *successors.values()],
+            dynamic_shapes=(*[rows] * (len(inputs) - len(state)), (rows,) * len(state)),
             opset_version=OPSET,
             optimize=False,
             verbose=False,
@@ -50,7 +50,15 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
     proto.ir_version = IR_VERSION
     # The exporter notes each node's source line, with the paths of this machine.
     body = proto.graph
-    for part in (proto, body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
+    for part in (
+        proto,
+        body,
+        *body.node,
+        *body.input,
+        *body.output,
+        *body.value_info,
+        *body.initializer,
+    ):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return proto, successors

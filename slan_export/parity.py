@@ -17,6 +17,7 @@ class Reference:
     def __init__(self, model: Predictor) -> None:
         self._model = copy.deepcopy(model).double().eval()
         self.sensors, self.outputs, self.device = model.sensors, 1, "cpu"
+        self.results = model.outputs
 
     def new_state(self, batch: int) -> State:
         return [tensor.numpy() for tensor in self._model.new_state(batch).values()]
@@ -24,16 +25,19 @@ class Reference:
     @torch.no_grad()
     def step(
         self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
-    ) -> tuple[np.ndarray, State]:
-        tensors = [torch.tensor(a) if a.dtype == bool else torch.tensor(a).double() for a in (values, mask, dt, static, *state)]
-        risk, _, *successor = (tensor.numpy() for tensor in self._model(*tensors))
-        return risk, successor
+    ) -> tuple[list[np.ndarray], State]:
+        tensors = [
+            torch.tensor(a) if a.dtype == bool else torch.tensor(a).double()
+            for a in (values, mask, dt, static, *state)
+        ]
+        outputs = [tensor.numpy() for tensor in self._model(*tensors)]
+        return outputs[: len(self.results)], outputs[len(self.results) :]
 
 
 def differences(session: Session, model: Predictor, steps: Steps) -> dict[str, float]:
     """The largest difference in risk at any step, for each way of running the file."""
-    expected = run_steps(Reference(model), steps, batch=16)
+    expected = run_steps(Reference(model), steps, batch=16)["risk"]
     return {
-        way: float(np.abs(run_steps(session, steps, batch) - expected).max())
+        way: float(np.abs(run_steps(session, steps, batch)["risk"] - expected).max())
         for way, batch in {"one stay at a time": 1, "in ragged batches": 13}.items()
     }

@@ -21,19 +21,33 @@ def ragged_stays(model: Predictor, schema: Schema, count: int = 24) -> Steps:
     random = np.random.default_rng(1)
     lengths = np.geomspace(1, 200, count).round().astype(int)
     density = np.repeat(random.uniform(0.03, 0.6, count), lengths)
-    return _fill(model, schema, lengths, random.random((lengths.sum(), model.sensors)) < density[:, None], random)
+    return _fill(
+        model,
+        schema,
+        lengths,
+        random.random((lengths.sum(), model.sensors)) < density[:, None],
+        random,
+    )
 
 
 def _fill(
-    model: Predictor, schema: Schema, lengths: np.ndarray, mask: np.ndarray, random: np.random.Generator
+    model: Predictor,
+    schema: Schema,
+    lengths: np.ndarray,
+    mask: np.ndarray,
+    random: np.random.Generator,
 ) -> Steps:
     bounds = offsets(lengths)
     spans = milliseconds(model.window) * random.uniform(0.5, 1.5, len(lengths))
-    time = np.concatenate([np.sort(random.uniform(0, s, n)) for s, n in zip(spans, lengths, strict=True)])
+    time = np.concatenate(
+        [np.sort(random.uniform(0, s, n)) for s, n in zip(spans, lengths, strict=True)]
+    )
     static = np.repeat(_typical(model.static.scaling, len(lengths), random), lengths, axis=0)
     for column, sensor in enumerate(schema.static):
         if sensor.categories:
-            static[:, column] = np.repeat(random.choice([*sensor.categories.values()], len(lengths)), lengths)
+            static[:, column] = np.repeat(
+                random.choice([*sensor.categories.values()], len(lengths)), lengths
+            )
     static[bounds[:-1]] = np.nan
     values = _typical(model.series.scaling, len(mask), random)
     sensors = mask.nonzero()[1].astype(np.int32)
@@ -43,7 +57,9 @@ def _fill(
 def _typical(scaling: Scaling, count: int, random: np.random.Generator) -> np.ndarray:
     """[count, inputs] values whose scores are about normal, with a few beyond the knots."""
     values = np.empty((count, len(scaling.base)), np.float32)
-    for index, (base, (left, width, rise)) in enumerate(zip(scaling.base.numpy(), scaling.segments.numpy(), strict=True)):
+    for index, (base, (left, width, rise)) in enumerate(
+        zip(scaling.base.numpy(), scaling.segments.numpy(), strict=True)
+    ):
         used = max(np.count_nonzero(rise), 1)
         knots = np.append(left[:used], left[used - 1] + width[used - 1])
         scores = base + np.append(0, rise[:used].cumsum())

@@ -18,25 +18,44 @@ from .stays import ragged_stays
 def source_run(model: Model) -> Run | None:
     """The run under runs/ that the file was exported from."""
     wanted = model.card.provenance.run
-    return next((run for run in Run.all() if run.finished and run.card.provenance.run == wanted), None)
+    return next(
+        (run for run in Run.all() if run.finished and run.card.provenance.run == wanted), None
+    )
 
 
-def sample_stays(model: Model, data: Sequence[Table], stays: Table | None, most: int, account: Account) -> Steps:
+def sample_stays(
+    model: Model, data: Sequence[Table], stays: Table | None, most: int, account: Account
+) -> Steps:
     """Up to `most` of the data's stays, spread evenly from the shortest to the longest."""
     cohort = read_records(data, model.schema, account, stays=stays).cohort(model.schema, account)
     steps = cohort.steps(model.resolution, account)
     by_length = np.argsort(steps.lengths, kind="stable")
-    return steps[by_length[np.linspace(len(steps) - 1, 0, min(most, len(steps))).round().astype(int)]]
+    return steps[
+        by_length[np.linspace(len(steps) - 1, 0, min(most, len(steps))).round().astype(int)]
+    ]
 
 
 def verify(model: Model, run: Run, given: Steps | None) -> dict[str, float]:
     """The largest difference in risk from the run's float64 torch cell, for each check."""
     predictor, card = run.predictor(), run.card
-    if (card.sensors, card.resolution, card.task) != (model.card.sensors, model.card.resolution, model.card.task):
-        raise SlanError(f"The file's sensors, steps or task are not those of {run.folder}; name the right --run.")
+    if (card.sensors, card.resolution, card.task) != (
+        model.card.sensors,
+        model.card.resolution,
+        model.card.task,
+    ):
+        raise SlanError(
+            f"The file's sensors, steps or task are not those of {run.folder}; name the right --run."
+        )
+    if (calibration := model.card.calibration).site_digest:
+        predictor.calibration_scale[:], predictor.calibration_shift[:] = (
+            calibration.scale,
+            calibration.shift,
+        )
     results = {}
     for kind, steps in {"synthetic": ragged_stays(predictor, model.schema), "given": given}.items():
         if steps is not None:
             for way, difference in differences(model.session, predictor, steps).items():
-                results[f"{len(steps):,} {kind} stays, {len(steps.time):,} steps, {way}"] = difference
+                results[f"{len(steps):,} {kind} stays, {len(steps.time):,} steps, {way}"] = (
+                    difference
+                )
     return results

@@ -16,8 +16,9 @@ __all__ = ["SlanError", "load"]
 def load(path: str | Path = "slan_step.onnx", device: str = "auto") -> Model:
     """Open an exported model, and check it against its digest and its embedded stay.
 
+    The word "physionet2012" names the model that ships in the package.
     `device` is "cpu", "cuda", or "auto" for CUDA when it really loads.
     """
     from .inference.model import Model  # deferred, so that `slan --help` stays instant
 
-    return Model.open(Path(path), device)
+    return Model.open(path, device)

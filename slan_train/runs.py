@@ -16,8 +16,7 @@ import torch
 
 from slan_runtime import SlanError
 from slan_runtime.atomic import write_atomically
-from slan_runtime.inference.manifest import Card
-from slan_runtime.schema.sensors import Schema
+from slan_runtime.inference.card import Card
 
 from .model.predictor import Predictor
 from .settings import Settings
@@ -44,12 +43,16 @@ class Run:
     @staticmethod
     def require_unused(folder: Path) -> None:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise SlanError(f"{folder} is in use; continue it with --resume, or choose another --out.")
+            raise SlanError(
+                f"{folder} is in use; continue it with --resume, or choose another --out."
+            )
 
     @classmethod
     def all(cls) -> Iterator[Run]:
         """The runs under runs/, newest first."""
-        started = sorted(RUNS.glob("*/settings.json"), key=lambda path: (path.stat().st_mtime_ns, path))
+        started = sorted(
+            RUNS.glob("*/settings.json"), key=lambda path: (path.stat().st_mtime_ns, path)
+        )
         return (cls(path.parent) for path in reversed(started))
 
     @classmethod
@@ -58,7 +61,9 @@ class Run:
             if run.finished == finished:
                 return run
         kind = "finished" if finished else "unfinished"
-        raise SlanError(f"There is no {kind} run under {RUNS}/; name its folder, or run `slan train`.")
+        raise SlanError(
+            f"There is no {kind} run under {RUNS}/; name its folder, or run `slan train`."
+        )
 
     @property
     def finished(self) -> bool:
@@ -68,30 +73,38 @@ class Run:
     def settings(self) -> Settings:
         stored = self._read("settings.json", dict)
         if stored.get("format") != FORMAT:
-            raise SlanError(f"{self.folder} has format {stored.get('format')}, not {FORMAT}; upgrade slan.")
+            raise SlanError(
+                f"{self.folder} has format {stored.get('format')}, not {FORMAT}; upgrade slan."
+            )
         return msgspec.convert(stored["settings"], Settings)
 
     @property
     def card(self) -> Card:
         if self.settings and not self.finished:
-            raise SlanError(f"{self.folder} has not finished; run `slan train --resume --out {self.folder}`.")
+            raise SlanError(
+                f"{self.folder} has not finished; run `slan train --resume --out {self.folder}`."
+            )
         return self._read("card.json", Card)
 
     def predictor(self) -> Predictor:
         card = self.card
         content = (self.folder / "weights.pt").read_bytes()
         if hashlib.sha256(content).hexdigest() != card.provenance.run:
-            raise SlanError(f"{self.folder / 'weights.pt'} is damaged or was replaced; train again.")
-        model = Predictor(Schema(card.sensors), card.task.window, self.settings.model)
+            raise SlanError(
+                f"{self.folder / 'weights.pt'} is damaged or was replaced; train again."
+            )
+        model = Predictor(
+            card.schema(), card.task.window, self.settings.model, card.provenance.auxiliary_targets
+        )
         model.load_state_dict(self._tensors("weights.pt"))
         return model.eval()
 
     def checkpoint(self) -> dict[str, Any] | None:
         return self._tensors("checkpoint.pt") if (self.folder / "checkpoint.pt").exists() else None
 
-    def save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], history: list[dict[str, float]]) -> None:
         write_atomically(self.folder / "checkpoint.pt", _serialised(checkpoint))
-        self._write("history.json", checkpoint["history"])
+        self._write("history.json", history)
 
     def save_weights(self, model: Predictor) -> str:
         """Returns their digest, which is the run's identity."""
@@ -105,19 +118,25 @@ class Run:
         (self.folder / "checkpoint.pt").unlink(missing_ok=True)
 
     def _write(self, name: str, content: object) -> None:
-        write_atomically(self.folder / name, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        write_atomically(
+            self.folder / name, msgspec.json.format(msgspec.json.encode(content)) + b"\n"
+        )
 
     def _read(self, name: str, kind: type[T]) -> T:
         try:
             return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
         except (OSError, msgspec.DecodeError) as error:
-            raise SlanError(f"{self.folder} is not a run folder, or is damaged: {error}.") from error
+            raise SlanError(
+                f"{self.folder} is not a run folder, or is damaged: {error}."
+            ) from error
 
     def _tensors(self, name: str) -> dict[str, Any]:
         try:
             return torch.load(self.folder / name, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
-            raise SlanError(f"{self.folder / name} is damaged, or holds more than tensors; train again.") from error
+            raise SlanError(
+                f"{self.folder / name} is damaged, or holds more than tensors; train again."
+            ) from error
 
 
 def timestamp() -> str:

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -18,6 +18,8 @@ RECIPES = tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8")
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Chance = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
 Seed = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
@@ -34,21 +36,40 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     task: str | None = None
     window: Positive | None = None
+    horizon: Positive | None = None
+    gap: NotNegative = 0
     resolution: NotNegative | None = None
+    split: Literal["random", "date"] = "random"
     split_seed: Seed = 0
+    include: tuple[str, ...] = ()
+    """If not empty, the only inputs. In this and the next two, * matches anything."""
     exclude: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    """Inputs to use although they look as if they gave the outcome away."""
     sensors: tuple[Sensor, ...] = ()
     """Definitions that add to, or replace, those that the package knows."""
 
 
 class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    epochs: Count
     batch: Count
     rate: Positive
     weight_decay: NotNegative
-    oversample: bool
-    patience: Count
-    """Epochs without a better validation AUPRC before stopping. Each halves the rate."""
+    schedule: Literal["plateau", "cycle"]
+    """Halve the rate and stop early by validation AUPRC; or one cycle, which always runs out."""
+    epochs: Count | None = None
+    """By default, more for a smaller cohort."""
+    patience: Count = 5
+    oversample: bool = False
+    last_hour_share: Share = 1
+    """Of the loss. The rest is spread evenly over the window."""
+    auxiliary_weight: NotNegative = 0
+    dropout: Chance = 0
+    noise: NotNegative = 0
+    drop_readings: Chance = 0
+    drop_sensors: Chance = 0
+    monitored: Share = 0
+    """The share of stays whose frequent readings are repeated, as a monitor would send them."""
+    shift_steps: bool = False
     seed: Seed = 2024
 
 
@@ -60,16 +81,24 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sources: Sources = Sources()
 
 
-def make_settings(recipe: str, config: Path | None = None, **options: Mapping[str, Any]) -> Settings:
+def make_settings(
+    recipe: str, config: Path | None = None, **options: Mapping[str, Any]
+) -> Settings:
     if recipe not in RECIPES:
         raise SlanError(f"There is no recipe {recipe!r}; choose from: {', '.join(RECIPES)}.")
-    return overridden(msgspec.convert(RECIPES[recipe] | {"recipe": recipe}, Settings), config, **options)
+    return overridden(
+        msgspec.convert(RECIPES[recipe] | {"recipe": recipe}, Settings), config, **options
+    )
 
 
-def overridden(settings: Settings, config: Path | None = None, **options: Mapping[str, Any]) -> Settings:
+def overridden(
+    settings: Settings, config: Path | None = None, **options: Mapping[str, Any]
+) -> Settings:
     """The settings under the file `config`, and under each table's options that are not None."""
     tables = msgspec.to_builtins(settings)
-    given = {name: {k: v for k, v in table.items() if v is not None} for name, table in options.items()}
+    given = {
+        name: {k: v for k, v in table.items() if v is not None} for name, table in options.items()
+    }
     try:
         for layer in (tomllib.loads(config.read_text("utf-8-sig")) if config else {}, given):
             for name, table in layer.items():

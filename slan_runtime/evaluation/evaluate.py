@@ -1,47 +1,167 @@
-"""An exported model on labelled data."""
+"""Is the model good here? An exported model on labelled data from any site."""
 
-from collections import Counter
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..errors import SlanError
 from ..inference.batches import run_steps
 from ..inference.model import Model
 from ..readers.records import Records
+from ..schema.sensors import Schema
 from ..timeline.account import Account
-from ..timeline.splits import Split, split_digest
-from .metrics import has_both_classes, ranking
+from ..timeline.clock import HOUR, milliseconds
+from ..timeline.cohort import Cohort
+from ..timeline.labels import Labels
+from ..timeline.splits import Split
+from ..timeline.steps import build_steps
+from . import drift, metrics
+from .calibration import alert_rates
+from .trial import Site, Trial
+
+_AGES = {
+    "under 45": (0, 45),
+    "45 to 64": (45, 65),
+    "65 to 79": (65, 80),
+    "80 and over": (80, np.inf),
+}
+_FEWEST_PER_CLASS = 5
+_QUIET_SHARE = 1 / 12
+"""Of the window: how long a risk must have been below a threshold for a crossing to be a new alert."""
+
+Result = dict[str, Any]
+"""It goes to JSON as it is; docs/evaluation.md lists its keys."""
 
 
-def evaluate(model: Model, records: Records, account: Account, *, test_only: bool) -> dict[str, Any]:
-    """Figures at the end of the model's window, among the stays still at risk."""
-    card, table = model.card, records.require_labels()
-    split = records.split(card.cohort.split_seed)
-    same_split = split_digest(records.labelled_patients(), split) == card.cohort.split_digest
-    if test_only and table.split is None and not same_split:
+def evaluate(
+    model: Model,
+    records: Records,
+    account: Account,
+    *,
+    split: str | None = None,
+    compare: Sequence[str] = (),
+) -> Result:
+    """`split` is "test", "all", or None for the test split wherever there is one."""
+    site, table = Site.of(model, records, account), records.require_labels()
+    tested = site.labels.split == Split.TEST
+    split = split or ("test" if site.has_split and tested.any() else "all")
+    if split == "test" and not (site.has_split and tested.any()):
         raise SlanError(
-            f"{table.sheet.name}: these are not the labels that the model was trained with, so its "
-            "test split is unknown here; add a split column, or use --split all on new patients."
+            f"{table.sheet.name} names no test split, and these are not the labels that the model "
+            "was trained with; add a split column, or use --split all on new patients."
         )
-    if same_split and not test_only:
-        account.notes.append("These figures include the model's training patients; use --split test.")
-    cohort = records.cohort(model.schema, account)
-    cohort.steps(model.resolution, account)
-    labels = table.attach(cohort, split, account)
-    labels = labels[labels.split == Split.TEST] if test_only else labels
-    excluded: Counter[str] = Counter()
-    examples = card.task.examples(cohort, labels, [card.task.window], excluded)
-    if not has_both_classes(examples.value):
-        raise SlanError(
-            f"{table.sheet.name}: {len(examples)} stays are at risk at hour {card.task.window:g}, "
-            "and they do not have both outcomes; evaluate on more stays."
-        )
-    snapshots = cohort.snapshots(examples, model.resolution)
-    risk = run_steps(model.session, snapshots.steps)[snapshots.step, 0]
+    if site.trained_on and split == "all":
+        account.notes.append("These figures include the model's own training patients.")
+    labels = site.labels[tested] if split == "test" else site.labels
+    trial = Trial.of(model, site.cohort, labels)
+    examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]
+
+    def judge(rows: np.ndarray, fewest: int = 1) -> Result:
+        outcome, risk = examples.value[rows], trial.risk[rows]
+        result: Result = {
+            "stays": len(np.unique(examples.stay[rows])),
+            "positives": int(outcome.sum()),
+        }
+        if min(outcome.sum(), (1 - outcome).sum()) >= fewest:
+            result |= {"prevalence": float(outcome.mean()), "mean_risk": float(risk.mean())}
+            result |= metrics.figures(outcome, risk) | {
+                "intervals": metrics.intervals(outcome, risk, patient[rows])
+            }
+        return result
+
+    last, hours = metrics.headline_rows(examples, labels.timed), model.card.task.hours
+    # Labels that change have times of their own, so each reported hour takes those since the last.
+    period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
+    headline = judge(last)
+    by_hour = [period == index for index in range(len(hours))]
     return {
-        "stays": len(set(examples.stay)),
-        "prevalence": float(examples.value.mean()),
-        "mean_risk": float(risk.mean()),
-        **ranking(examples.value, risk),
-        "excluded": dict(excluded),
-        "simulated": card.provenance.simulated,
+        "task": model.card.task.describe(),
+        "split": split,
+        "hour": None if labels.timed else float(examples.time[last][0] / HOUR),
+        **headline,
+        "excluded": trial.excluded,
+        "by_hour": [
+            {"hour": h} | (headline if (rows == last).all() else judge(rows))
+            for h, rows in zip(hours, by_hour, strict=True)
+        ],
+        "subgroups": [
+            {"group": name} | judge(last & rows, _FEWEST_PER_CLASS)
+            for name, rows in _subgroups(model.schema, trial.static)
+            if (last & rows).any()
+        ],
+        "compared": [
+            _beside(name, score[examples.row], trial, last, patient)
+            for name, score in table.scores(compare).items()
+        ],
+        **_on_the_ward(model, site.cohort, labels, trial),
+        "reliability": metrics.reliability(examples.value[last], trial.risk[last]),
+        "curves": metrics.curves(examples.value[last], trial.risk[last]),
+        "includes_training_patients": site.trained_on and split == "all",
+        "simulated": model.card.provenance.simulated,
+    }
+
+
+def _subgroups(schema: Schema, static: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Bands of age, and each category of a static feature, such as sex or unit."""
+    for sensor, column in zip(schema.static, static.T, strict=True):
+        if sensor.name == "Age":
+            yield from (
+                (f"Age {name}", (low <= column) & (column < high))
+                for name, (low, high) in _AGES.items()
+            )
+        for number in sorted({*sensor.categories.values()}):
+            yield f"{sensor.name} {sensor.show(number)}", column == number
+
+
+def _beside(
+    name: str, score: np.ndarray, trial: Trial, last: np.ndarray, patient: np.ndarray
+) -> Result:
+    """An existing score and the model, on the stays that have that score."""
+    rows = last & ~np.isnan(score)
+    outcome, result = (
+        trial.examples.value[rows],
+        Result(score=name, stays=len(np.unique(trial.examples.stay[rows]))),
+    )
+    if metrics.has_both_classes(outcome):
+        bounds = metrics.intervals(outcome, score[rows], patient[rows], ranking_only=True)
+        result |= metrics.ranking(outcome, score[rows]) | {"intervals": bounds}
+        result["model"] = metrics.ranking(outcome, trial.risk[rows])
+    return result
+
+
+def _on_the_ward(model: Model, cohort: Cohort, labels: Labels, trial: Trial) -> Result:
+    """Alerts and charting, over every step of the time at risk."""
+    card = model.card
+    moments = card.task.examples(cohort, labels, card.task.every_hour)
+    steps = build_steps(
+        cohort.as_arrived(moments), len(cohort.stays), model.schema, model.resolution
+    )
+    risk, days = run_steps(model.session, steps)["risk"][:, 0], drift.days_covered(moments)
+    ok, stay = card.status(steps.time, steps.sensors_seen) == 0, steps.stay_of_step
+
+    alerts = []
+    for alert in card.calibration.alerts:
+        above = np.flatnonzero(ok & (risk >= alert.threshold))
+        continues = stay[above[1:]] == stay[above[:-1]]
+        quiet = steps.time[above[1:]] - steps.time[above[:-1] + 1]
+        new = (
+            len(above) - (continues & (quiet < milliseconds(card.task.window * _QUIET_SHARE))).sum()
+        )
+        sensitivity, precision = alert_rates(trial.risk, trial.examples.value, alert.threshold)
+        alerts.append(
+            {
+                "name": alert.name,
+                "threshold": alert.threshold,
+                "sensitivity": sensitivity,
+                "precision": precision,
+                "per_100_patient_days": float(100 * new / days),
+            }
+        )
+    differing = drift.differences(card, drift.profiles(steps, model.schema, moments), days)
+    return {
+        "alerts": alerts,
+        "differences": [{"sensor": name, "how": how} for name, how in differing],
     }

@@ -17,20 +17,21 @@ class Stepper(Protocol):
 
     sensors: int
     outputs: int
+    results: list[str]
     device: str
 
     def new_state(self, batch: int) -> State: ...
 
     def step(
         self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
-    ) -> tuple[np.ndarray, State]: ...
+    ) -> tuple[list[np.ndarray], State]: ...
 
 
-def run_steps(session: Stepper, steps: Steps, batch: int | None = None) -> np.ndarray:
-    """[steps, outputs] risks, each stay starting from a new state."""
+def run_steps(session: Stepper, steps: Steps, batch: int | None = None) -> dict[str, np.ndarray]:
+    """Each of the session's results as [steps, outputs], each stay starting from a new state."""
     on_cuda = session.device == "cuda"
     batch = batch or (_CUDA_BATCH if on_cuda else _CPU_BATCH)
-    risk = np.empty((len(steps.time), session.outputs))
+    results = np.empty((len(session.results), len(steps.time), session.outputs))
     lengths, dt = steps.lengths, steps.dt
 
     def run(stays: np.ndarray) -> None:
@@ -41,12 +42,12 @@ def run_steps(session: Stepper, steps: Steps, batch: int | None = None) -> np.nd
             now = first[:going] + position
             values, mask = steps.dense(now, session.sensors)
             state = [tensor[:going] for tensor in state]
-            risk[now], state = session.step(values, mask, dt[now], steps.static[now], state)
+            results[:, now], state = session.step(values, mask, dt[now], steps.static[now], state)
 
-    order = np.argsort(-lengths, kind="stable")
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     with ThreadPoolExecutor(1 if on_cuda else _cores()) as pool:
         list(pool.map(run, (order[i : i + batch] for i in range(0, len(order), batch))))
-    return risk
+    return dict(zip(session.results, results, strict=True))
 
 
 def _cores() -> int | None:

@@ -9,8 +9,7 @@ from collections.abc import Mapping
 import msgspec
 
 from ..errors import SlanError
-from ..schema.sensors import Sensor
-from ..timeline.labels import Task
+from .card import Card
 
 FORMAT = 1
 FORMAT_KEY, MANIFEST_KEY, DIGEST_KEY = "slan.format", "slan.manifest", "slan.digest"
@@ -18,55 +17,13 @@ UNSEALED = "sha256:" + "0" * 64
 _DIGEST = re.compile(rb"slan\.digest\x12\x47(sha256:[0-9a-f]{64})")
 
 
-class Provenance(msgspec.Struct, frozen=True):
-    run: str
-    """SHA-256 of the run's weights, by which `slan verify` finds the run again."""
-    created: str
-    version: str
-    architecture: str
-    recipe: str
-    seed: int
-    simulated: bool
-    credit: str
-
-
-class CohortSummary(msgspec.Struct, frozen=True):
-    stays: dict[str, int]
-    """Per split."""
-    prevalence: float
-    excluded: dict[str, int]
-    """Labels left out at the window's end, by reason."""
-    split_seed: int
-    split_digest: str
-
-    def lines(self) -> list[str]:
-        stays = ", ".join(f"{count:,} {split}" for split, count in self.stays.items())
-        return [
-            f"Stays: {stays}; {self.prevalence:.1%} of the training labels are positive.",
-            *(f"Excluded {n:,} at the window's end: {reason}." for reason, n in self.excluded.items()),
-        ]
-
-
-class Card(msgspec.Struct, frozen=True):
-    """Everything about a trained model except its weights. It holds no patient data."""
-
-    sensors: tuple[Sensor, ...]
-    """The columns of the `values` input, then those of `static`."""
-    task: Task
-    resolution: float
-    """Hours per step. Zero keeps exact times."""
-    cohort: CohortSummary
-    metrics: dict[str, dict[str, float]]
-    """Per held-out split, at the window's end."""
-    provenance: Provenance
-
-
 class EmbeddedStay(msgspec.Struct, frozen=True):
-    """A synthetic stay, as the graph's inputs per step, and the float64 cell's risks for it."""
+    """A synthetic stay, as the graph's inputs per step, and the float64 cell's results for it."""
 
     values: list[list[float | None]]
     static: list[list[float | None]]
     dt: list[float]
+    logit: list[list[float]]
     risk: list[list[float]]
 
 
@@ -93,7 +50,9 @@ class Manifest(msgspec.Struct, frozen=True):
         try:
             return msgspec.json.decode(metadata.get(MANIFEST_KEY, ""), type=cls)
         except msgspec.DecodeError as error:
-            raise SlanError(f"{name}: its manifest is invalid ({error}); export it again.") from error
+            raise SlanError(
+                f"{name}: its manifest is invalid ({error}); export it again."
+            ) from error
 
 
 def stated_digest(content: bytes, name: str) -> str:

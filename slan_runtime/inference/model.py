@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
 from ..readers.records import Table, read_records
 from ..readers.values import MISSING
-from ..schema.sensors import Schema
 from ..timeline.account import Account
-from ..timeline.clock import HOUR, milliseconds
-from .batches import run_steps
+from ..timeline.clock import milliseconds
 from .patient import Patient, Time
+from .scores import Scores
 from .session import TOLERANCE, Session
-from .status import STATUSES, status_code
+
+SHIPPED = {"physionet2012": Path(__file__).parents[1] / "models" / "physionet2012.onnx"}
 
 
 class Model:
@@ -27,7 +26,7 @@ class Model:
     def __init__(self, content: bytes, name: str, device: str = "auto") -> None:
         self.session = Session(content, name, device)
         self.card = self.session.manifest.card
-        self.schema = Schema(self.card.sensors)
+        self.schema = self.card.schema()
         self.resolution = milliseconds(self.card.resolution)
         if not (difference := self.session.self_check()) <= TOLERANCE:
             raise SlanError(
@@ -36,10 +35,8 @@ class Model:
             )
 
     @classmethod
-    def open(cls, path: Path, device: str = "auto") -> Model:
-        if not path.is_file():
-            raise SlanError(f"{path}: no such model file; name one with --model, or run `slan export`.")
-        return cls(path.read_bytes(), str(path), device)
+    def open(cls, name: str | Path, device: str = "auto") -> Model:
+        return cls(model_bytes(name), str(name), device)
 
     @property
     def device(self) -> str:
@@ -59,34 +56,39 @@ class Model:
         *,
         stays: Table | None = None,
         last: bool = False,
-        account: Account | None = None,
     ) -> pd.DataFrame:
-        """A row per step, or with `last` per stay: patient, time, hours, risk and status.
+        """A row per step, or with `last` per stay: patient, time, hours, risk, status and alert.
 
-        What was used and left out goes to `account`, and as lines to the result's
-        `attrs["account"]`.
+        The result's `attrs["account"]` says in a few lines what was used and what was left out.
         """
-        account = account or Account()
-        tables = [data] if isinstance(data, (pd.DataFrame, Path, str)) else data
-        cohort = read_records(tables, self.schema, account, stays=stays).cohort(self.schema, account)
-        steps = cohort.steps(self.resolution, account)
-        risk = run_steps(self.session, steps)
-        shown = steps.stay_bounds[1:][steps.lengths > 0] - 1 if last else slice(None)
-        stay, time = steps.stay_of_step[shown], steps.time[shown]
-        status = np.asarray(status_code(self.card, time, steps.sensors_seen[shown]))
-        columns: dict[str, Any] = {"patient": pd.array(cohort.stays.patient, "str")[stay]}
-        if (cohort.stays.name != "").any():
-            columns["stay"] = pd.array(cohort.stays.name, "str")[stay]
-        result = pd.DataFrame(
-            columns
-            | {
-                "time": cohort.clock.column(cohort.stays.start[stay] + time),
-                "hours": time / HOUR,
-                "risk": risk[shown, 0],
-                "status": pd.array(STATUSES, "str")[status],
-            }
+        return self.run(data, stays=stays).table(last=last)
+
+    def explain(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> pd.DataFrame:
+        """A row per stay and measured input: its effect on the latest risk, and its latest value."""
+        return self.run(data, stays=stays).drivers()
+
+    def run(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> Scores:
+        """Read and score once, for callers that want several views of the result."""
+        account, tables = Account(), [data] if isinstance(data, (pd.DataFrame, Path, str)) else data
+        cohort = read_records(tables, self.schema, account, stays=stays).cohort(
+            self.schema, account
         )
-        if self.card.provenance.simulated:
-            result["simulated"] = True
-        result.attrs["account"] = account.lines()
-        return result
+        return Scores(
+            self.session,
+            cohort.schema,
+            cohort.clock,
+            cohort.stays,
+            cohort.steps(self.resolution, account),
+            account,
+        )
+
+
+def model_bytes(name: str | Path) -> bytes:
+    """A file's content. Only the exact text of a shipped model's name stands for that model."""
+    path = SHIPPED.get(name, Path(name)) if isinstance(name, str) else name
+    if not path.is_file():
+        raise SlanError(
+            f"{name}: no such model file. Name one with --model, make one with `slan export`, or "
+            "use the one in the package with --model physionet2012."
+        )
+    return path.read_bytes()

@@ -19,8 +19,8 @@ from ..timeline.account import listing
 from ..timeline.clock import HOUR, Clock, milliseconds
 from ..timeline.measurements import Measurements, Revision, resolve
 from ..timeline.steps import merge_runs, step_number
+from .card import STATUSES
 from .session import Session, State
-from .status import STATUSES, status_code
 
 Time = float | dt.timedelta | dt.datetime | str
 _STEPS_PER_CHECKPOINT = 32
@@ -34,6 +34,9 @@ class Result(NamedTuple):
     risk: float
     """NaN while there is no valid value at all."""
     status: str
+    alert: str
+    spread: float
+    """Between an ensemble's highest and lowest member; zero for a single model."""
     left_out: dict[str, str]
     """The values of this call that were not used, each with the reason."""
 
@@ -55,6 +58,7 @@ class _Cursor(NamedTuple):
     seen: np.ndarray
     time: int | None
     risk: float
+    spread: float
 
 
 class Patient:
@@ -66,11 +70,20 @@ class Patient:
         self._start, self._clock = _parse_time(admitted)
         self._readings: dict[int, set[_Reading]] = {}
         self._numbers: list[int] = []
-        static, seen = np.full((1, len(schema.static)), np.nan, np.float32), np.zeros((1, session.sensors), bool)
-        self._cursors = [_Cursor(0, session.new_state(1), static, seen, None, math.nan)]
+        static, seen = (
+            np.full((1, len(schema.static)), np.nan, np.float32),
+            np.zeros((1, session.sensors), bool),
+        )
+        self._cursors = [_Cursor(0, session.new_state(1), static, seen, None, math.nan, 0.0)]
+        self._levels = self._card.levels
 
     def update(
-        self, time: Time, values: Mapping[str, Any], *, status: str = "final", available: Time | None = None
+        self,
+        time: Time,
+        values: Mapping[str, Any],
+        *,
+        status: str = "final",
+        available: Time | None = None,
     ) -> Result:
         """Add the readings taken at `time`, which may be in the past, and return the current risk.
 
@@ -99,8 +112,14 @@ class Patient:
 
         cursor = self._catch_up()
         latest = cursor.time or 0
-        code = status_code(self._card, latest, np.count_nonzero(cursor.seen))
-        return Result(self._clock.moment(self._start + latest), latest / HOUR, cursor.risk, STATUSES[code], left_out)
+        code = self._card.status(latest, np.count_nonzero(cursor.seen))
+        alert, moment = (
+            self._levels[self._card.level(cursor.risk, code)],
+            self._clock.moment(self._start + latest),
+        )
+        return Result(
+            moment, latest / HOUR, cursor.risk, STATUSES[code], alert, cursor.spread, left_out
+        )
 
     def _since_start(self, time: Time) -> int:
         moment, clock = _parse_time(time)
@@ -117,7 +136,11 @@ class Patient:
         value = word_value(found.sensor, text) if text else number * found.factor + found.offset
         if found.sensor.accepts(value):
             return found.index, value, ""
-        return found.index, math.nan, UNREADABLE if text else MISSING if number != number else IMPOSSIBLE
+        return (
+            found.index,
+            math.nan,
+            UNREADABLE if text else MISSING if number != number else IMPOSSIBLE,
+        )
 
     def _add(self, number: int, readings: list[_Reading]) -> None:
         position = bisect.bisect_left(self._numbers, number)
@@ -148,8 +171,16 @@ class Patient:
         values, static = row[:, :sensors], row[:, sensors:]
         mask = values == values
         hours = np.array([0 if before.time is None else (time - before.time) / HOUR], np.float32)
-        risk, state = self._session.step(values, mask, hours, static, before.state)
-        return _Cursor(before.taken + 1, state, static, before.seen | mask, time, risk.item(0))
+        (risk, _, *spread), state = self._session.step(values, mask, hours, static, before.state)
+        return _Cursor(
+            before.taken + 1,
+            state,
+            static,
+            before.seen | mask,
+            time,
+            risk.item(0),
+            spread[0].item(0) if spread else 0.0,
+        )
 
     def _merge(self, readings: set[_Reading]) -> tuple[int, dict[int, float]]:
         """A step's time, and its value for each sensor."""
@@ -157,10 +188,14 @@ class Patient:
         if len(alone) == len(readings):
             return max(readings).time, alone
         time, sensor, value, revision, delay = map(np.array, zip(*readings, strict=True))
-        rows = Measurements(np.zeros_like(sensor), time, sensor, value.astype(np.float32), revision, delay)
+        rows = Measurements(
+            np.zeros_like(sensor), time, sensor, value.astype(np.float32), revision, delay
+        )
         rows = resolve(rows, self._schema)
         _, sensor, value = merge_runs(rows.stay, rows.sensor, rows.value, self._schema)
-        return int(rows.time.max(initial=0)), dict(zip(sensor.tolist(), value.tolist(), strict=True))
+        return int(rows.time.max(initial=0)), dict(
+            zip(sensor.tolist(), value.tolist(), strict=True)
+        )
 
 
 def _parse_time(time: Time) -> tuple[int, Clock]:

@@ -28,7 +28,9 @@ def open_session(content: bytes, device: str) -> tuple[ort.InferenceSession, str
             return _on_cuda(content), "cuda"
         except SlanError as error:
             if device == "cuda":
-                raise SlanError(f"CUDA cannot be used: {error}. Fix that, or use --device cpu.") from None
+                raise SlanError(
+                    f"CUDA cannot be used: {error}. Fix that, or use --device cpu."
+                ) from None
             why = f" ({error})"
     return _session(content, "CPUExecutionProvider"), "cpu" + why
 
@@ -47,7 +49,9 @@ def _on_cuda(content: bytes) -> ort.InferenceSession:
     # A provider that fails to load leaves a working CPU session and raises nothing.
     if CUDA not in session.get_providers():
         detail = complaints.getvalue().strip().partition("\n")[0]
-        raise SlanError(f"the CUDA libraries did not load; install the `cuda` extra. {detail}".strip(". "))
+        raise SlanError(
+            f"the CUDA libraries did not load; install the `cuda` extra. {detail}".strip(". ")
+        )
     return session
 
 

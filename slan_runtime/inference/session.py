@@ -20,40 +20,51 @@ class Session:
     def __init__(self, content: bytes, name: str, device: str) -> None:
         self.digest = stated_digest(content, name)
         if seal(content) != content:
-            raise SlanError(f"{name} does not match its digest: it is damaged or was altered. Copy or export it again.")
+            raise SlanError(
+                f"{name} does not match its digest: it is damaged or was altered. Copy or export it again."
+            )
         try:
             self._session, self.device = open_session(content, device)
         except SlanError:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise SlanError(f"onnxruntime cannot open {name} ({error}); upgrade slan and onnxruntime.") from error
+            raise SlanError(
+                f"onnxruntime cannot open {name} ({error}); upgrade slan and onnxruntime."
+            ) from error
         self.manifest = Manifest.read(self._session.get_modelmeta().custom_metadata_map, name)
         declared = {tensor.name: tensor for tensor in self._session.get_inputs()}
         self.sensors: int = declared["values"].shape[1]
         self.outputs = len(self.manifest.outputs)
         self._state_types = [
-            (declared[state].shape[1:], np.float64 if "double" in declared[state].type else np.float32)
+            (
+                declared[state].shape[1:],
+                np.float64 if "double" in declared[state].type else np.float32,
+            )
             for state in self.manifest.states
         ]
         self._inputs = ["values", "mask", "dt", "static", *self.manifest.states]
-        self._outputs = ["risk", *self.manifest.states.values()]
+        successors = list(self.manifest.states.values())
+        self.results = [t.name for t in self._session.get_outputs() if t.name not in successors]
+        self._outputs = self.results + successors
 
     def new_state(self, batch: int) -> State:
         return [np.zeros((batch, *shape), dtype) for shape, dtype in self._state_types]
 
     def step(
         self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
-    ) -> tuple[np.ndarray, State]:
-        """[batch, outputs] risks, and the next state."""
+    ) -> tuple[list[np.ndarray], State]:
+        """Each of `results` as [batch, outputs], the risk first; and the next state."""
         feed = dict(zip(self._inputs, (values, mask, dt, static, *state), strict=True))
-        risk, *successor = self._session.run(self._outputs, feed)
-        return risk, successor
+        outputs = self._session.run(self._outputs, feed)
+        return outputs[: len(self.results)], outputs[len(self.results) :]
 
     def self_check(self) -> float:
         """The largest difference from the risks that the file expects for its embedded stay."""
         stay, state, risks = self.manifest.check, self.new_state(1), []
         for values, static, dt in zip(stay.values, stay.static, stay.dt, strict=True):
             row, facts = np.array([values], np.float32), np.array([static], np.float32)
-            risk, state = self.step(row, ~np.isnan(row), np.array([dt], np.float32), facts, state)
+            (risk, *_), state = self.step(
+                row, ~np.isnan(row), np.array([dt], np.float32), facts, state
+            )
             risks.append(risk[0])
         return float(np.abs(np.array(risks) - stay.risk).max())

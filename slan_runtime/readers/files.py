@@ -64,5 +64,12 @@ def _unpack(name: str, content: bytes) -> Iterator[File]:
                         yield File(f"{name}/{member.name}", content[start : start + member.size])
         else:
             yield File(name, content)
-    except (OSError, EOFError, RuntimeError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        zlib.error,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+    ) as error:
         raise SlanError(f"{name}: the archive cannot be read ({error}); copy it again.") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from . import cells
 from .rows import identifiers
 from .sheets import Sheet
 from .stays import find_stays
-from .vocabulary import LABEL_NAMES, LABEL_VALUES, MISSING, SPLITS
+from .vocabulary import LABEL_NAMES, LABEL_VALUES, MISSING, SPLITS, is_score
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,24 @@ class LabelTable:
     """Each row's `Split`, if the table gives one."""
     followed: int = NEVER
     """Milliseconds for which every stay is known to have gone on."""
+    auxiliary: np.ndarray | None = None
+    """[rows, targets] related outcomes from 0 to 1, or NaN, that training may learn from too."""
+
+    def scores(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """Existing scores to compare with: these columns, or else the well-known ones.
+
+        Higher is taken as worse, and −1 in a well-known score as unknown.
+        """
+        if missing := [column for column in columns if column not in self.sheet.others]:
+            raise SlanError(
+                f"{self.sheet.name} has no column {listing(missing)}; it has {listing(self.sheet.others, 20)}."
+            )
+        chosen = columns or [column for column in self.sheet.others if is_score(column)]
+        found = {column: cells.values(self.sheet, column)[0] for column in chosen}
+        return {
+            column: np.where((score == -1) & is_score(column), np.nan, score)
+            for column, score in found.items()
+        }
 
     def match(self, patients: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each row's position among stays with these patients and names, or −1."""
@@ -77,10 +96,10 @@ class LabelTable:
         return labels[fresh]
 
 
-def read_label_table(sheet: Sheet, outcome: str | None) -> LabelTable:
+def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> LabelTable:
     if not {"patient", "stay"} & sheet.roles.keys():
         raise SlanError(f"{sheet.name}: labels need a patient or stay column; add one.")
-    outcome = _outcome_column(sheet, outcome)
+    outcome = _outcome_column(sheet, outcome or (expected if expected in sheet.others else None))
     meanings = LABEL_VALUES | dict.fromkeys(MISSING, math.nan)
     value = cells.choices(sheet, outcome, meanings, "a yes-or-no label")
     sheet, value = sheet[~np.isnan(value)], value[~np.isnan(value)]
@@ -97,8 +116,13 @@ def _outcome_column(sheet: Sheet, outcome: str | None) -> str:
     if outcome:
         chosen = [column for column in columns if name_key(column) == name_key(outcome)]
     else:
-        chosen = [column for column in columns if name_key(column) in LABEL_NAMES] or columns
+        chosen = [column for column in columns if name_key(column) in LABEL_NAMES]
+        chosen = chosen or [column for column in columns if not is_score(column)]
     if len(chosen) != 1:
-        problem = f"there is no column {outcome!r}" if outcome else "it is unclear which column is the label"
+        problem = (
+            f"there is no column {outcome!r}"
+            if outcome
+            else "it is unclear which column is the label"
+        )
         raise SlanError(f"{sheet.name}: {problem}; give --task one of: {listing(columns, 20)}.")
     return chosen[0]

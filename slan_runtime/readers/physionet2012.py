@@ -14,6 +14,11 @@ from .rows import Rows
 from .sheets import Sheet
 
 CREDIT = "PhysioNet/CinC Challenge 2012 (Silva et al.), ODC-By 1.0"
+LIMITS = (
+    "The training cohort holds only adults whose ICU stay lasted 48 h or more, so early deaths are "
+    "missing from it, and the risk assumes that the stay will last that long.",
+    "It comes from one hospital; evaluate and calibrate the model on your own patients before use.",
+)
 OUTCOME = "In-hospital_death"
 STAYS = 12_000
 SHORTEST_STAY = 48 * HOUR
@@ -61,7 +66,9 @@ def as_labels(sheets: Sequence[Sheet], rows: Rows, account: Account) -> Sheet:
         # Sets a, b and c follow each other in RecordID order, which is what the split shuffles.
         order = outcomes.frame["RecordID"].argsort().to_numpy()
         split = np.empty(STAYS, np.int8)
-        split[order] = stratified_split(outcomes.frame[OUTCOME].to_numpy()[order] == "1", _SPLIT_SEED)
+        split[order] = stratified_split(
+            outcomes.frame[OUTCOME].to_numpy()[order] == "1", _SPLIT_SEED
+        )
         names = [Split(part).name for part in split]
         outcomes = Sheet(outcomes.frame.assign(split=names), outcomes.file, outcomes.line)
 
@@ -69,5 +76,16 @@ def as_labels(sheets: Sequence[Sheet], rows: Rows, account: Account) -> Sheet:
     readings = np.bincount(rows.patient.codes[observed], minlength=len(rows.patient.categories))
     bare = outcomes.frame["RecordID"].isin(rows.patient.categories[readings == 0]).to_numpy()
     if bare.any():
-        account.notes.append(f"{bare.sum()} stays hold only admission descriptors and get no label.")
+        account.notes.append(
+            f"{bare.sum()} stays hold only admission descriptors and get no label."
+        )
     return outcomes[~bare]
+
+
+def auxiliary_targets(outcomes: Sheet) -> np.ndarray:
+    """Death within 7, 30 and 365 days, and a stay of over 14 days."""
+    survival, stay = (
+        cells.values(outcomes, column)[0] for column in ("Survival", "Length_of_stay")
+    )
+    died = [(survival >= 0) & (survival <= days) for days in (7, 30, 365)]
+    return np.stack([*died, np.where(stay < 0, np.nan, stay > 14)], axis=1).astype(np.float32)

@@ -90,7 +90,9 @@ def blank_rows(sheet: Sheet) -> Rows:
     patient, stay = identifiers(sheet)
     empty, zero = constant("", len(sheet)), np.zeros(len(sheet), np.int64)
     missing, original = np.broadcast_to(np.nan, len(sheet)), np.zeros(len(sheet), np.int8)
-    return Rows(patient, stay, zero, empty, missing, empty, empty, original, zero, sheet.file, sheet.line)
+    return Rows(
+        patient, stay, zero, empty, missing, empty, empty, original, zero, sheet.file, sheet.line
+    )
 
 
 def identifiers(sheet: Sheet) -> tuple[pd.Categorical, pd.Categorical]:

@@ -132,7 +132,9 @@ def _parse(header: bytes, bodies: list[File]) -> Sheet:
             pa.BufferReader(content),
             # On one thread, a malformed row comes with its number.
             pa.csv.ReadOptions(column_names=columns, use_threads=False, block_size=1 << 24),
-            pa.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True),
+            pa.csv.ParseOptions(
+                delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
+            ),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(columns, pa.dictionary(pa.int32(), pa.string()))
             ),

@@ -58,7 +58,9 @@ class StayTable:
         order = sort_order(patient, self.start - self.start.min())
         follows = patient[order][1:] == patient[order][:-1]
         start, end = self.start[order], self.end[order]
-        overlaps = follows & ((start[1:] == start[:-1]) | ((start[1:] < end[:-1]) & (end[:-1] != NEVER)))
+        overlaps = follows & (
+            (start[1:] == start[:-1]) | ((start[1:] < end[:-1]) & (end[:-1] != NEVER))
+        )
         if overlaps.any():
             twice = self.patient[order][np.argmax(overlaps)]
             raise SlanError(f"{self.source}: two stays of patient {twice} overlap; correct them.")
@@ -67,12 +69,18 @@ class StayTable:
         return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
 
     def stays(self, start: np.ndarray) -> Stays:
-        length = np.where(self.end == NEVER, NEVER, self.end - np.where(self.start == NEVER, start, self.start))
+        length = np.where(
+            self.end == NEVER, NEVER, self.end - np.where(self.start == NEVER, start, self.start)
+        )
         return Stays(self.patient, self.name, start, length)
 
 
 def find_stays(
-    patients: np.ndarray, names: np.ndarray, patient: pd.Categorical, stay: pd.Categorical, source: str
+    patients: np.ndarray,
+    names: np.ndarray,
+    patient: pd.Categorical,
+    stay: pd.Categorical,
+    source: str,
 ) -> np.ndarray:
     """The position, or −1, of each (patient, stay) among stays with these `patients` and `names`."""
     if (names != "").all() and (stay != "").all():
@@ -104,8 +112,12 @@ def read_stay_table(sheet: Sheet, features: list[str]) -> StayTable:
         cells.require(sheet, end > start, "end that is after its start")
     rows = blank_rows(sheet).replace(time=np.arange(len(sheet)))
     patient, name = np.asarray(rows.patient, object), np.asarray(rows.stay, object)
-    twice = pd.MultiIndex.from_arrays([patient, name]).duplicated() & ((name != "") | (start == NEVER))
+    twice = pd.MultiIndex.from_arrays([patient, name]).duplicated() & (
+        (name != "") | (start == NEVER)
+    )
     cells.require(sheet, ~twice, "stay id or start that tells it from an earlier row")
     if (name == "").all() and not pd.Index(patient).is_unique:  # number a patient's stays by start
-        name = pd.Series(start).groupby(patient).rank("first").astype(int).astype(str).to_numpy(object)
+        name = (
+            pd.Series(start).groupby(patient).rank("first").astype(int).astype(str).to_numpy(object)
+        )
     return StayTable(patient, name, start, end, clock, melt(sheet, rows, features), sheet.name)

@@ -97,7 +97,9 @@ def valid_measurements(
     account.leave_out(MISSING, invalid & ~numeric & ~worded, codes, names)
     account.leave_out(UNREADABLE, invalid & worded, codes, names, rows.describe)
     account.leave_out(IMPOSSIBLE, invalid & numeric, codes, names, rows.describe)
-    return Measurements(owner, rows.time, sensor, value, rows.revision, rows.delay)[known & ~invalid]
+    return Measurements(owner, rows.time, sensor, value, rows.revision, rows.delay)[
+        known & ~invalid
+    ]
 
 
 def groups(*keys: pd.Categorical) -> list[np.ndarray]:

@@ -20,4 +20,10 @@ FALLBACK_ROLES = _meanings("fallback_columns")
 REVISIONS = {word: Revision[name.upper()] for word, name in _meanings("revisions").items()}
 SPLITS = {word: Split[name.upper()] for word, name in _meanings("splits").items()}
 LABEL_NAMES = frozenset(map(name_key, _WORDS["labels"]["names"]))
-LABEL_VALUES = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(_WORDS["labels"]["yes"], 1.0)
+LABEL_VALUES = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(
+    _WORDS["labels"]["yes"], 1.0
+)
+
+
+def is_score(column: str) -> bool:
+    return name_key(column).startswith(tuple(_WORDS["labels"]["scores"]))

@@ -23,7 +23,9 @@ LARGEST = 1e30
 _NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _SPELLINGS = {
     spelling: unit
-    for unit, spellings in tomllib.loads((files(__package__) / "units.toml").read_text("utf-8")).items()
+    for unit, spellings in tomllib.loads(
+        (files(__package__) / "units.toml").read_text("utf-8")
+    ).items()
     for spelling in spellings
 }
 
@@ -54,6 +56,14 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             return np.isin(value, list(self.categories.values()))
         return (self.range[0] <= value) & (value <= self.range[1])
 
+    def show(self, value: float) -> str:
+        """A value for people: its category's first word, or the number with its unit."""
+        unit = self.unit if self.unit not in ("", "pH", "fraction", "points") else ""
+        return next(
+            (w for w, n in self.categories.items() if n == value),
+            f"{float(f'{value:.4g}'):g} {unit}".strip(),
+        )
+
     def valid_values(self) -> str:
         if self.categories:
             return ", ".join(f"{word} = {number:g}" for word, number in self.categories.items())
@@ -74,11 +84,14 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 class Schema:
     """A model's inputs in order: the series first, then the static features."""
 
-    def __init__(self, inputs: Iterable[Sensor]) -> None:
+    def __init__(self, inputs: Iterable[Sensor], lookalikes: Iterable[str] = ()) -> None:
+        self._lookalikes = frozenset(map(name_key, lookalikes))
         self.inputs = tuple(sorted(inputs, key=lambda sensor: sensor.static))
         self.series = tuple(sensor for sensor in self.inputs if not sensor.static)
         self.static = self.inputs[len(self.series) :]
-        self.merge_rules = np.array([get_args(Merge).index("last" if s.static else s.merge) for s in self.inputs])
+        self.merge_rules = np.array(
+            [get_args(Merge).index("last" if s.static else s.merge) for s in self.inputs]
+        )
         numbered = list(enumerate(self.inputs))
         self._index = {name_key(a): i for i, s in numbered for a in (*s.aliases, *s.codes)}
         self._index |= {name_key(s.name): i for i, s in numbered}
@@ -96,7 +109,12 @@ class Schema:
 
     def resembling(self, name: str) -> Sensor | None:
         """The input of which an unknown `name` looks like a misspelling."""
-        close = difflib.get_close_matches(name_key(name), self._index, n=1, cutoff=0.88)
+        key = name_key(name)
+        if key in self._lookalikes or not re.search(
+            r"[^\W\d]", key
+        ):  # a bare code is no misspelling
+            return None
+        close = difflib.get_close_matches(key, self._index, n=1, cutoff=0.85)
         return self.inputs[self._index[close[0]]] if close else None
 
 

@@ -10,7 +10,7 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
-from ..evaluation.calibration import sigmoid
+from ..evaluation.logistic import sigmoid
 from ..schema.sensors import icu_schema
 
 HOURS = 48

@@ -66,6 +66,17 @@ class Cohort:
         np.maximum.at(last, moments.stay, moments.time)
         return rows[rows.time + rows.delay <= last[rows.stay]]
 
+    def as_arrived(self, moments: Moments) -> Measurements:
+        """The readings that stand at each stay's last moment, each moved to when it was available.
+
+        One pass over them serves any number of moments, and never shows a result early.
+        """
+        rows = resolve(self.known_by(moments), self.schema)
+        if not rows.delay.any():
+            return rows
+        rows = rows.replace(time=rows.time + rows.delay, delay=np.zeros_like(rows.delay))
+        return rows[sort_order(rows.stay, rows.time, rows.sensor)]
+
     def snapshots(self, moments: Moments, resolution: int) -> Snapshots:
         """Exactly what the bedside had at each moment. The step is −1 where it had nothing.
 

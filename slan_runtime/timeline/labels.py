@@ -64,13 +64,22 @@ class Task(msgspec.Struct, frozen=True):
         """The hours at which results are reported."""
         return [*(_two_digits(self.window / part, round) for part in (8, 4, 2)), self.window]
 
+    @property
+    def every_hour(self) -> list[float]:
+        """The hours that carry a loss, where not only the last does."""
+        return np.linspace(0, self.window, 49)[1:].tolist()
+
     def describe(self) -> str:
         within = f" within {self.horizon:g} h" if self.horizon else ""
         gap = f", at least {self.gap:g} h ahead" if self.gap else ""
         return f"{self.outcome}{within}{gap}, from the first {self.window:g} h"
 
     def examples(
-        self, cohort: Cohort, labels: Labels, hours: Sequence[float], excluded: Counter[str] | None = None
+        self,
+        cohort: Cohort,
+        labels: Labels,
+        hours: Sequence[float],
+        excluded: Counter[str] | None = None,
     ) -> Examples:
         """Each stay at each of the hours while it is at risk; or each label at its own time."""
         if labels.timed or not len(labels):
@@ -89,7 +98,8 @@ class Task(msgspec.Struct, frozen=True):
             "past the window": labels.time > milliseconds(self.window),
             "the event had happened": labels.time >= labels.event,
             "the record had ended": labels.time >= end,
-            "the event was closer than the gap": positive & (labels.time + milliseconds(self.gap) >= event),
+            "the event was closer than the gap": positive
+            & (labels.time + milliseconds(self.gap) >= event),
             "nothing had been measured": labels.time < _first_known(cohort)[labels.stay],
         }.items():
             if excluded is not None and (count := int((keep & ruled_out).sum())):
@@ -108,7 +118,9 @@ def default_window(cohort: Cohort, labels: Labels) -> float:
     end, cut = follow_up(cohort, labels)
     hours = cut or _two_digits((np.median(np.minimum(end, labels.event)) - 1) / HOUR, math.floor)
     if hours <= 0:
-        raise SlanError("Most stays have readings at one time only; a model needs series over time.")
+        raise SlanError(
+            "Most stays have readings at one time only; a model needs series over time."
+        )
     return hours
 
 

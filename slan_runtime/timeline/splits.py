@@ -3,7 +3,9 @@
 import enum
 import hashlib
 import math
+from typing import Literal
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -14,6 +16,13 @@ class Split(enum.IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+
+
+class SplitRule(msgspec.Struct, frozen=True):
+    """How patients are split where the labels do not say."""
+
+    by: Literal["random", "date"] = "random"
+    seed: int = 0
 
 
 def stratified_split(positive: np.ndarray, seed: int) -> np.ndarray:
@@ -31,7 +40,9 @@ def stratified_split(positive: np.ndarray, seed: int) -> np.ndarray:
         negatives = round(size * len(classes[0]) / max(len(rest), 1))
         shuffled = [members[random.permutation(len(members))] for members in classes]
         held = np.concatenate([shuffled[0][negatives:], shuffled[1][size - negatives :]])
-        rest = random.permutation(np.concatenate([shuffled[0][:negatives], shuffled[1][: size - negatives]]))
+        rest = random.permutation(
+            np.concatenate([shuffled[0][:negatives], shuffled[1][: size - negatives]])
+        )
         split[random.permutation(held)] = part
     return split
 
@@ -40,6 +51,13 @@ def split_by_patient(patient: np.ndarray, value: np.ndarray, seed: int) -> np.nd
     """A `Split` per label, stratified by whether its patient ever has a positive one."""
     codes, patients = pd.factorize(patient, sort=True)
     return stratified_split(np.bincount(codes, value, len(patients)) > 0, seed)[codes]
+
+
+def split_by_date(patient: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """A `Split` per label, by its patient's first admission: training first, and testing last."""
+    first = pd.Series(start).groupby(patient).min()
+    through = (first.rank(method="max") / len(first))[patient].to_numpy()
+    return np.digitize(through, [(1 - HELD_OUT) ** 2, 1 - HELD_OUT], right=True).astype(np.int8)
 
 
 def split_digest(patient: np.ndarray, split: np.ndarray) -> str:

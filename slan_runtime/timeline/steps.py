@@ -57,7 +57,9 @@ class Steps:
         stay = np.repeat(np.arange(len(self)), np.diff(self.step_bounds[self.stay_bounds]))
         order = narrowed(self.sensor).argsort(kind="stable")
         previous = np.empty_like(order)
-        previous[order] = np.where(run_starts(self.sensor[order], stay[order]), -1, np.roll(order, 1))
+        previous[order] = np.where(
+            run_starts(self.sensor[order], stay[order]), -1, np.roll(order, 1)
+        )
         return previous
 
     @property

@@ -9,41 +9,53 @@ from dataclasses import dataclass
 import numpy as np
 
 from slan_runtime import SlanError
-from slan_runtime.evaluation.metrics import has_both_classes
-from slan_runtime.inference.manifest import CohortSummary
+from slan_runtime.evaluation.metrics import has_both_classes, headline_rows, ranking
+from slan_runtime.inference.card import CohortSummary
 from slan_runtime.readers.records import Records
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.account import Account
-from slan_runtime.timeline.arrays import sort_order
 from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import Cohort, Snapshots
 from slan_runtime.timeline.labels import Examples, Task, default_window
 from slan_runtime.timeline.measurements import Measurements, resolve
-from slan_runtime.timeline.splits import Split, split_digest
+from slan_runtime.timeline.splits import Split, SplitRule, split_digest
 
 from ..settings import Settings
+from .giveaways import refuse_giveaways
 from .inputs import choose_inputs
+from .sampling import default_resolution
 
 
 @dataclass(frozen=True)
 class HeldOut:
     examples: Examples
     snapshots: Snapshots
+    last: np.ndarray
+    """Marks the examples of the last hour that has both outcomes; all, for labels that change."""
+
+    def headline(self, risk: np.ndarray) -> dict[str, float]:
+        return ranking(self.examples.value[self.last], risk[self.last])
 
 
 @dataclass(frozen=True)
 class Dataset:
     schema: Schema
     task: Task
+    timed: bool
+    """Whether the labels change over time."""
     resolution: float
     readings: Measurements
     """Of the training stays, numbered from 0, each at the time that it became available."""
     examples: Examples
     """Of those stays."""
+    auxiliary: np.ndarray
+    """[labels, targets], to which `examples.row` points."""
     validation: HeldOut
     test: HeldOut | None
     summary: CohortSummary
+    lookalikes: tuple[str, ...]
     credit: str
+    limits: tuple[str, ...]
 
     @property
     def stays(self) -> int:
@@ -65,7 +77,8 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
             f"{table.sheet.name}: every label in {table.outcome!r} is {table.value[0]:g}; training "
             "needs patients of both classes."
         )
-    split = records.split(data.split_seed)
+    rule = SplitRule(data.split, data.split_seed)
+    split = records.split(rule)
     stay = table.match(records.stays.patient, records.stays.name)
     training = np.zeros(len(records.stays.patient), bool)
     training[stay[(stay >= 0) & (split == Split.TRAIN)]] = True
@@ -77,38 +90,68 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
     parts = {part: labels[labels.split == part] for part in Split}
     if not len(parts[Split.TRAIN]):
         raise SlanError(f"{table.sheet.name}: no stay with measurements is in the training split.")
-    task = Task(table.outcome, data.window or default_window(cohort, parts[Split.TRAIN]))
-    resolution = data.resolution or 0.0
+    window = data.window or default_window(cohort, parts[Split.TRAIN])
+    if data.horizon and data.gap >= data.horizon:
+        raise SlanError("The gap leaves no time for an event within the horizon; shorten it.")
+    task = Task(table.outcome, window, data.horizon, data.gap)
+    every_hour = settings.training.last_hour_share < 1
+    hours = dict.fromkeys(Split, task.hours if every_hour else [window])
+    if every_hour:
+        hours[Split.TRAIN] = task.every_hour
+    examples = {part: task.examples(cohort, own, hours[part]) for part, own in parts.items()}
     excluded: Counter[str] = Counter()
-    examples = {part: task.examples(cohort, own, [task.window], excluded) for part, own in parts.items()}
+    last = {part: task.examples(cohort, own, [window], excluded) for part, own in parts.items()}
     for part in (Split.TRAIN, Split.VALIDATION):
         if not has_both_classes(examples[part].value):
             raise SlanError(
-                f"The {part.name.lower()} split has {len(examples[part])} stays at risk at hour "
-                f"{task.window:g}, not of both classes; add patients, or shorten the window."
+                f"The {part.name.lower()} split has {len(last[part])} stays at risk at hour "
+                f"{window:g}, not of both classes; add patients, or shorten --window."
             )
+    readings, own = _training_readings(cohort, examples[Split.TRAIN])
+    refuse_giveaways(readings, own, headline_rows(own, labels.timed), schema, data.allow)
+    resolution = (
+        default_resolution(readings, window) if data.resolution is None else data.resolution
+    )
 
     def held_out(part: Split) -> HeldOut:
-        return HeldOut(examples[part], cohort.snapshots(examples[part], milliseconds(resolution)))
+        own = examples[part]
+        return HeldOut(
+            own, cohort.snapshots(own, milliseconds(resolution)), headline_rows(own, labels.timed)
+        )
 
     summary = CohortSummary(
         stays={part.name.lower(): len(np.unique(own.stay)) for part, own in examples.items()},
-        prevalence=float(examples[Split.TRAIN].value.mean()),
+        prevalence=float(parts[Split.TRAIN].value.mean()),
         excluded=dict(excluded),
-        split_seed=data.split_seed,
+        split=rule,
         split_digest=split_digest(records.labelled_patients(), split),
     )
     test = held_out(Split.TEST) if has_both_classes(examples[Split.TEST].value) else None
-    readings, own = _training_readings(cohort, examples[Split.TRAIN])
-    return Dataset(schema, task, resolution, readings, own, held_out(Split.VALIDATION), test, summary, records.credit)
+    lookalikes = tuple(
+        n for n in sorted(records.names()) if not schema.find(n) and schema.resembling(n)
+    )
+    auxiliary = table.auxiliary if settings.training.auxiliary_weight else None
+    auxiliary = np.empty((len(table.value), 0)) if auxiliary is None else auxiliary
+    return Dataset(
+        schema,
+        task,
+        labels.timed,
+        resolution,
+        readings,
+        own,
+        auxiliary,
+        held_out(Split.VALIDATION),
+        test,
+        summary,
+        lookalikes,
+        records.credit,
+        records.limits,
+    )
 
 
 def _training_readings(cohort: Cohort, examples: Examples) -> tuple[Measurements, Examples]:
-    """One pass over a stay serves all its examples, so a late result enters when it arrived."""
-    rows = resolve(cohort.known_by(examples), cohort.schema)
-    number = np.cumsum(np.bincount(examples.stay, minlength=len(cohort.stays)) > 0, dtype=np.int32) - 1
-    rows = rows.replace(stay=number[rows.stay])
-    if rows.delay.any():
-        rows = rows.replace(time=rows.time + rows.delay, delay=np.zeros_like(rows.delay))
-        rows = rows[sort_order(rows.stay, rows.time, rows.sensor)]
-    return rows, examples.replace(stay=number[examples.stay])
+    rows = cohort.as_arrived(examples)
+    number = (
+        np.cumsum(np.bincount(examples.stay, minlength=len(cohort.stays)) > 0, dtype=np.int32) - 1
+    )
+    return rows.replace(stay=number[rows.stay]), examples.replace(stay=number[examples.stay])

@@ -1,7 +1,10 @@
 """Which of the data's sensors and static features become inputs."""
 
 import fnmatch
+import re
+import tomllib
 from collections.abc import Iterable
+from importlib.resources import files
 
 import numpy as np
 
@@ -9,9 +12,11 @@ from slan_runtime import SlanError
 from slan_runtime.readers.infer import infer_schema
 from slan_runtime.readers.records import Records
 from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key
-from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.account import Account, listing
 
 from ..settings import DataSettings
+
+_HINDSIGHT = tomllib.loads((files(__package__) / "hindsight.toml").read_text("utf-8"))
 
 
 def known_sensors(settings: DataSettings) -> Schema:
@@ -20,15 +25,34 @@ def known_sensors(settings: DataSettings) -> Schema:
     return Schema([*(s for s in icu_schema().inputs if not own.find(s.name)), *own.inputs])
 
 
-def choose_inputs(records: Records, training: np.ndarray, settings: DataSettings, account: Account) -> Schema:
+def choose_inputs(
+    records: Records, training: np.ndarray, settings: DataSettings, account: Account
+) -> Schema:
     found = infer_schema(records, training, known_sensors(settings), account)
-    schema = Schema(s for s in found.inputs if not matches(s, settings.exclude))
+    for pattern in (*settings.include, *settings.exclude, *settings.allow):
+        if not any(matches(sensor, [pattern]) for sensor in found.inputs):
+            names = listing((sensor.name for sensor in found.inputs), 60)
+            raise SlanError(
+                f"{pattern!r} matches no input of the training data, which has: {names}."
+            )
+    schema = Schema(
+        s
+        for s in found.inputs
+        if matches(s, settings.include or ["*"]) and not matches(s, settings.exclude)
+    )
     outcome = records.require_labels().outcome
     if schema.find(outcome):
         raise SlanError(
             f"The label {outcome!r} is also among the inputs, so a model would only copy it; remove "
             f"it from the measurements, or give --exclude {outcome}."
         )
+    suspect = [s for s in schema.inputs if named_like_outcome(s) and not matches(s, settings.allow)]
+    if suspect:
+        account.notes.append(
+            "Not used as inputs, since they are usually known only at or after the outcome: "
+            f"{listing((s.name for s in suspect), 30)}. To use one, give --allow NAME."
+        )
+    schema = Schema(sensor for sensor in schema.inputs if sensor not in suspect)
     if not schema.series:
         raise SlanError("No input that changes over time is left; a model needs at least one.")
     return schema
@@ -38,3 +62,9 @@ def matches(sensor: Sensor, patterns: Iterable[str]) -> bool:
     """Whether a name or alias fits a pattern, in which * stands for anything."""
     names = [name_key(name) for name in (sensor.name, *sensor.aliases)]
     return any(fnmatch.filter(names, name_key(pattern).replace("[", "[[]")) for pattern in patterns)
+
+
+def named_like_outcome(sensor: Sensor) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", sensor.name).casefold()
+    patterns = _HINDSIGHT["any"] + (_HINDSIGHT["static"] if sensor.static else [])
+    return any(re.search(rf"\b{pattern}", words) for pattern in patterns)

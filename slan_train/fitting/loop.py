@@ -1,6 +1,4 @@
-"""The optimisation of one network, an epoch at a time."""
-
-from __future__ import annotations
+"""The optimisation of one member's network, an epoch at a time."""
 
 import copy
 import math
@@ -13,80 +11,112 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from slan_runtime import SlanError
-from slan_runtime.evaluation.metrics import ranking
-from slan_runtime.timeline.cohort import Snapshots
 
 from ..model.predictor import Predictor
 from ..scans.fused import FusedScan
-from ..scans.packing import Packed, next_size, pack
-from ..scans.scan import logits, scan_for
+from ..scans.packing import Packed, next_size
+from ..scans.scan import logits, predict, scan_for
 from ..scans.transfer import Arrays, Replayed, upload
 from ..settings import TrainingSettings
-from .batches import Epochs
+from .batches import DROPOUT_MASKS, Epochs
 from .dataset import Dataset
-
-_PREDICTION_ROWS = 30_000
+from .schedule import Schedule
 
 
 class Fit:
     """Everything that an epoch depends on is in `state_dict`, so a resumed fit ends the same."""
 
-    def __init__(self, model: Predictor, dataset: Dataset, settings: TrainingSettings, epochs: Epochs) -> None:
-        self.model, self._dataset, self._settings, self._epochs = model, dataset, settings, epochs
-        self._scan = scan_for(model.device)
-        self._graphed = model.device.type == "cuda" and isinstance(self._scan, FusedScan)
-        # A replayed CUDA graph sees a new number only if it is put into the tensor that it read.
-        self._rate, self._loss = torch.zeros(2, device=model.device)
-        self._optimiser = torch.optim.AdamW(
-            model.parameters(), self._rate, weight_decay=settings.weight_decay, fused=True, capturable=self._graphed
+    def __init__(
+        self,
+        model: Predictor,
+        member: int,
+        dataset: Dataset,
+        settings: TrainingSettings,
+        epochs: Epochs,
+    ) -> None:
+        self._model, self._network, self._dataset, self._epochs = (
+            model,
+            model.members[member],
+            dataset,
+            epochs,
         )
-        self._take_step = Replayed(self._step, model.device) if self._graphed else self._upload_and_step
+        self._seed, self._schedule = [settings.seed, member], Schedule(settings, dataset.stays)
+        self._scan, device = scan_for(model.device), model.device
+        kept = (
+            np.random.default_rng(settings.seed).random((DROPOUT_MASKS, model.hidden))
+            >= settings.dropout
+        )
+        self._masks = torch.tensor(
+            kept / (1 - settings.dropout), dtype=torch.float32, device=device
+        )
+
+        self._graphed = device.type == "cuda" and isinstance(self._scan, FusedScan)
+        # A replayed CUDA graph sees a new number only if it is put into the tensor that it read.
+        self._rate, self._loss = torch.zeros((), device=device), torch.zeros((), device=device)
+        self._optimiser = torch.optim.AdamW(
+            self._network.parameters(),
+            self._rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+            capturable=self._graphed,
+        )
+        self._take_step = Replayed(self._step, device) if self._graphed else self._upload_and_step
         self.history: list[dict[str, float]] = []
-        self.best = copy.deepcopy(model.state_dict())
+        self._kept = copy.deepcopy(self._network.state_dict())
+
+    @property
+    def _scores(self) -> list[float]:
+        return [epoch["auprc"] for epoch in self.history]
 
     @property
     def finished(self) -> bool:
-        return len(self.history) >= self._settings.epochs or self._stale >= self._settings.patience
-
-    @property
-    def _stale(self) -> int:
-        """Epochs since the best one."""
-        scores = [epoch["auprc"] for epoch in self.history]
-        return len(scores) - 1 - int(np.argmax(scores)) if scores else 0
+        return self._schedule.finished(self._scores)
 
     def epoch(self, advance: Callable[[], None] = lambda: None) -> dict[str, float]:
-        loss = self.train_epoch(advance)
-        validation = self._dataset.validation
-        predicted = predict(self.model, validation.snapshots)
+        """Train, validate, and after the last epoch leave the kept weights in the network."""
+        loss, validation = self.train_epoch(advance), self._dataset.validation
+        predicted = predict(self._model, [self._network], validation.snapshots)
         if not (math.isfinite(loss) and np.isfinite(predicted).all()):
             raise SlanError(
                 f"The loss became NaN or infinite in epoch {len(self.history) + 1}; lower `rate` "
                 "under [training] in slan.toml, and train again."
             )
-        figures = ranking(validation.examples.value, predicted)
-        self.history.append({"epoch": len(self.history) + 1, "rate": self._rate.item(), "loss": loss, **figures})
-        if not self._stale:
-            self.best = copy.deepcopy(self.model.state_dict())
+        entry = {
+            "member": self._seed[1],
+            "epoch": len(self.history) + 1,
+            "rate": self._rate.item(),
+            "loss": loss,
+        }
+        self.history.append(entry | validation.headline(predicted))
+        if self._schedule.keeps_latest(self._scores):
+            self._kept = copy.deepcopy(self._network.state_dict())
+        if self.finished:
+            self._network.load_state_dict(self._kept)
         return self.history[-1]
 
     def train_epoch(self, advance: Callable[[], None] = lambda: None) -> float:
         """The mean loss. Reading it is the epoch's only wait for a GPU."""
-        self.model.train()
         self._loss.zero_()
-        scores = np.array([epoch["auprc"] for epoch in self.history])
-        self._rate.fill_(self._settings.rate / 2 ** (scores[1:] <= np.maximum.accumulate(scores)[:-1]).sum())
-        random = np.random.default_rng([self._settings.seed, len(self.history)])
-        for arrays in self._epochs.draw(random, next_size if self._graphed else int):
+        random, scores = np.random.default_rng([*self._seed, len(self.history) + 1]), self._scores
+        for done, arrays in enumerate(
+            self._epochs.draw(random, next_size if self._graphed else int)
+        ):
+            self._rate.fill_(self._schedule.rate(scores, done / self._epochs.batches))
             self._take_step(arrays)
             advance()
         return self._loss.item() / self._epochs.batches
 
     def _upload_and_step(self, arrays: Arrays) -> None:
-        self._step(upload(arrays, self.model.device))
+        self._step(upload(arrays, self._model.device))
 
     def _step(self, tensors: dict[str, Tensor]) -> None:
-        target, weight = tensors.pop("target"), tensors.pop("weight")
-        predicted = logits(self.model, Packed(**tensors), self._scan)
+        target, weight, noise = (
+            tensors.pop("target"),
+            tensors.pop("weight"),
+            tensors.pop("noise", None),
+        )
+        keep = self._masks.index_select(0, tensors.pop("masks")) if "masks" in tensors else None
+        predicted = logits(self._model, self._network, Packed(**tensors), self._scan, noise, keep)
         loss = binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
         self._optimiser.zero_grad()
         loss.backward()
@@ -94,27 +124,14 @@ class Fit:
         self._loss += loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
-        model, moments = self.model.state_dict(), self._optimiser.state_dict()["state"]
-        return {"model": model, "moments": moments, "best": self.best, "history": self.history}
+        """Apart from the network's own weights."""
+        return {
+            "moments": self._optimiser.state_dict()["state"],
+            "kept": self._kept,
+            "history": self.history,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state["moments"]})
         self._optimiser.param_groups[0]["lr"] = self._rate  # loading made a copy of it
-        self.best, self.history = state["best"], state["history"]
-
-
-@torch.no_grad()
-def predict(model: Predictor, snapshots: Snapshots) -> np.ndarray:
-    """The raw logit at each snapshot."""
-    model.eval()
-    steps, scan = snapshots.steps, scan_for(model.device)
-    wanted = np.zeros(len(steps.time), bool)
-    wanted[snapshots.step] = True
-    stays = np.flatnonzero(steps.lengths)
-    part = steps.step_bounds[steps.stay_bounds[stays]] // _PREDICTION_ROWS
-    results = []
-    for chosen in np.split(stays, np.flatnonzero(np.diff(part)) + 1):
-        read = np.flatnonzero(wanted[steps.steps_of(chosen)])
-        results.append(logits(model, pack(steps[chosen], read, model.sensors, model.device), scan)[:, 0])
-    return torch.cat(results).cpu().numpy()[np.cumsum(wanted)[snapshots.step] - 1]
+        self._kept, self.history = state["kept"], state["history"]

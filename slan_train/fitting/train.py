@@ -1,6 +1,7 @@
 """A run from start to finish: read, fit, calibrate, measure."""
 
 import datetime as dt
+import math
 from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
@@ -9,23 +10,28 @@ import numpy as np
 import torch
 
 from slan_runtime import SlanError
-from slan_runtime.evaluation.calibration import fit_calibration, sigmoid
-from slan_runtime.evaluation.metrics import ranking
-from slan_runtime.inference.manifest import Card, Provenance
+from slan_runtime.evaluation.calibration import calibrate
+from slan_runtime.evaluation.drift import profiles, samples
+from slan_runtime.evaluation.logistic import sigmoid
+from slan_runtime.evaluation.metrics import figures
+from slan_runtime.inference.card import Calibration, Card, Provenance, describe_steps
 from slan_runtime.readers.records import Records, read_records
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.account import Account
-from slan_runtime.timeline.arrays import narrowed
-from slan_runtime.timeline.steps import Steps
+from slan_runtime.timeline.clock import milliseconds
+from slan_runtime.timeline.cohort import Moments, latest_step
+from slan_runtime.timeline.steps import Steps, build_steps
 
 from ..model.predictor import Predictor
 from ..runs import Run
+from ..scans.scan import predict
 from ..settings import Settings
 from .batches import Epochs
 from .dataset import Dataset, make_dataset
 from .devices import training_device
 from .inputs import known_sensors
-from .loop import Fit, predict
+from .loop import Fit
+from .schedule import Schedule
 
 SIMULATED_STAYS = 2000
 
@@ -59,7 +65,12 @@ def resume(run: Run, progress: Progress, device: str = "auto") -> Run:
 def load_dataset(settings: Settings, progress: Progress) -> Dataset:
     account = Account()
     dataset = make_dataset(_read(settings, account), settings, account)
-    for line in [*account.lines(), f"Task: {dataset.task.describe()}.", *dataset.summary.lines()]:
+    for line in [
+        *account.lines(),
+        f"Task: {dataset.task.describe()}.",
+        *dataset.summary.lines(),
+        describe_steps(dataset.resolution),
+    ]:
         progress.note(line)
     return dataset
 
@@ -67,51 +78,40 @@ def load_dataset(settings: Settings, progress: Progress) -> Dataset:
 def new_predictor(dataset: Dataset, steps: Steps, settings: Settings) -> Predictor:
     """An untrained model whose scaling comes from the training stays alone."""
     torch.manual_seed(settings.training.seed)
-    model = Predictor(dataset.schema, dataset.task.window, settings.model)
-    order = narrowed(steps.sensor).argsort(kind="stable")
-    ends = np.bincount(steps.sensor, minlength=model.sensors).cumsum()
-    model.series.scaling.fit(np.split(steps.value[order], ends[:-1]))
-    facts = steps.static[steps.stay_bounds[1:] - 1]
-    model.static.scaling.fit([column[~np.isnan(column)] for column in facts.T])
+    model = Predictor(
+        dataset.schema, dataset.task.window, settings.model, dataset.auxiliary.shape[1]
+    )
+    values = samples(steps, model.sensors)
+    model.series.scaling.fit(values[: model.sensors])
+    model.static.scaling.fit(values[model.sensors :])
     return model
 
 
 def _read(settings: Settings, account: Account) -> Records:
     sources, known, task = settings.sources, known_sensors(settings.data), settings.data.task
     if sources.data:
-        return read_records(sources.data, known, account, stays=sources.stays, labels=sources.labels, outcome=task)
+        return read_records(
+            sources.data, known, account, stays=sources.stays, labels=sources.labels, outcome=task
+        )
     if sources.stays or sources.labels:
-        raise SlanError("--labels and --stays need DATA; name the measurements that they belong to.")
-    account.notes.append("No DATA was given, so this is a SIMULATED cohort: good for trying things out only.")
+        raise SlanError(
+            "--labels and --stays need DATA; name the measurements that they belong to."
+        )
+    account.notes.append(
+        "No DATA was given, so this is a SIMULATED cohort: good for trying things out only."
+    )
     measurements, stays = simulate(SIMULATED_STAYS, seed=0)
     return read_records([measurements], known, account, labels=stays, outcome=task)
 
 
 def _complete(run: Run, dataset: Dataset, progress: Progress, device: torch.device) -> Run:
-    settings, digest = run.settings, dataset.digest()
-    epochs = Epochs(dataset, settings.training)
-    model = new_predictor(dataset, epochs.steps, settings).to(device)
-    fit = Fit(model, dataset, settings.training, epochs)
-    if checkpoint := run.checkpoint():
-        if checkpoint["data"] != digest:
-            raise SlanError(f"The data has changed since {run.folder} started; start a new run.")
-        fit.load_state_dict(checkpoint)
+    settings = run.settings
     progress.note(f"Training {run.folder} on {device.type}, recipe {settings.recipe}.")
-    progress.start(settings.training.epochs * epochs.batches, len(fit.history) * epochs.batches)
-    while not fit.finished:
-        figures = fit.epoch(progress.advance)
-        run.save_checkpoint(fit.state_dict() | {"data": digest})
-        progress.note("Epoch {epoch}: loss {loss:.4f}, validation AUROC {auroc:.4f}, AUPRC {auprc:.4f}".format(**figures))
-    model.load_state_dict(fit.best)
-
-    validation = dataset.validation
-    scale, shift = fit_calibration(predict(model, validation.snapshots), validation.examples.value)
-    model.calibration_scale[:], model.calibration_shift[:] = scale, shift
-    metrics = {
-        name: ranking(part.examples.value, sigmoid(scale * predict(model, part.snapshots) + shift))
-        for name, part in {"validation": validation, "test": dataset.test}.items()
-        if part
-    }
+    model = _fit_members(run, dataset, progress, device)
+    calibration, metrics = _calibrate(model, dataset, settings)
+    steps = build_steps(
+        dataset.readings, dataset.stays, dataset.schema, milliseconds(dataset.resolution)
+    )
     provenance = Provenance(
         run=run.save_weights(model),
         created=dt.datetime.now(dt.UTC).date().isoformat(),
@@ -119,8 +119,85 @@ def _complete(run: Run, dataset: Dataset, progress: Progress, device: torch.devi
         architecture="slan",
         recipe=settings.recipe,
         seed=settings.training.seed,
+        members=settings.model.members,
+        auxiliary_targets=dataset.auxiliary.shape[1],
         simulated=not settings.sources.data,
         credit=dataset.credit,
     )
-    run.finish(Card(dataset.schema.inputs, dataset.task, dataset.resolution, dataset.summary, metrics, provenance))
+    last_hour_only = settings.training.last_hour_share == 1 and not dataset.timed
+    warning = f"It was trained for hour {dataset.task.window:g} alone, so earlier risks are not calibrated."
+    card = Card(
+        sensors=dataset.schema.inputs,
+        lookalikes=dataset.lookalikes,
+        task=dataset.task,
+        resolution=dataset.resolution,
+        fewest_sensors=_fewest_sensors(steps, dataset),
+        calibration=calibration,
+        cohort=dataset.summary,
+        metrics=metrics,
+        profiles=profiles(steps, dataset.schema, dataset.examples),
+        limits=dataset.limits + (warning,) * last_hour_only,
+        provenance=provenance,
+    )
+    run.finish(card)
     return run
+
+
+def _calibrate(
+    model: Predictor, dataset: Dataset, settings: Settings
+) -> tuple[Calibration, dict[str, dict[str, float]]]:
+    """Fit on the validation split, and only then look at the test split."""
+    parts = {"validation": dataset.validation} | ({"test": dataset.test} if dataset.test else {})
+    logits = {name: predict(model, model.members, part.snapshots) for name, part in parts.items()}
+    prior = None if settings.training.oversample else (1.0, 0.0)
+    calibration = calibrate(logits["validation"], dataset.validation.examples, prior)
+    model.calibration_scale[:], model.calibration_shift[:] = calibration.scale, calibration.shift
+    metrics = {}
+    for name, part in parts.items():
+        risk = sigmoid(calibration.scale * logits[name] + calibration.shift)
+        metrics[name] = figures(part.examples.value[part.last], risk[part.last])
+    return calibration, metrics
+
+
+def _fewest_sensors(steps: Steps, dataset: Dataset) -> int:
+    """What all but the 5% least measured stays had at the first reported hour, within limits."""
+    early = Moments(np.arange(len(steps)), np.full(len(steps), milliseconds(dataset.task.hours[0])))
+    step = latest_step(steps, early)
+    seen = np.where(step >= 0, steps.sensors_seen[step], 0)
+    sensors = len(dataset.schema.series)
+    return int(
+        np.clip(np.quantile(seen, 0.05), min(math.ceil(sensors / 10), 5), math.ceil(sensors / 3))
+    )
+
+
+def _fit_members(run: Run, dataset: Dataset, progress: Progress, device: torch.device) -> Predictor:
+    settings, digest = run.settings, dataset.digest()
+    epochs = Epochs(dataset, settings.training)
+    model = new_predictor(dataset, epochs.charts.plain, settings).to(device)
+    fits = [
+        Fit(model, member, dataset, settings.training, epochs)
+        for member in range(len(model.members))
+    ]
+    if checkpoint := run.checkpoint():
+        if checkpoint["data"] != digest:
+            raise SlanError(f"The data has changed since {run.folder} started; start a new run.")
+        model.load_state_dict(checkpoint["model"])
+        for fit, state in zip(fits, checkpoint["fits"], strict=True):
+            fit.load_state_dict(state)
+
+    total = len(fits) * Schedule(settings.training, dataset.stays).epochs
+    progress.start(total * epochs.batches, sum(len(fit.history) for fit in fits) * epochs.batches)
+    for number, fit in enumerate(fits, 1):
+        while not fit.finished:
+            entry = fit.epoch(progress.advance)
+            states = {
+                "data": digest,
+                "model": model.state_dict(),
+                "fits": [f.state_dict() for f in fits],
+            }
+            run.save_checkpoint(states, [past for f in fits for past in f.history])
+            line = "epoch {epoch}: loss {loss:.4f}, validation AUROC {auroc:.4f}, AUPRC {auprc:.4f}"
+            progress.note(
+                (f"Member {number}, " if len(fits) > 1 else "Finished ") + line.format(**entry)
+            )
+    return model

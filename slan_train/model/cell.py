@@ -15,7 +15,15 @@ class SlanCell(nn.Module):
     A sensor's features x end in a constant 1, so each bias b is a row of its weight matrix.
     """
 
-    def __init__(self, sensors: int, features: int, hidden: int, time_size: int, aggregation: Aggregation) -> None:
+    def __init__(
+        self,
+        sensors: int,
+        features: int,
+        hidden: int,
+        time_size: int,
+        aggregation: Aggregation,
+        open_gates: float = 0,
+    ) -> None:
         super().__init__()
         self.hidden, self.aggregation = hidden, aggregation
         # Periods from a few hours to beyond the window, whose length is 48 in the unit of Δ.
@@ -26,9 +34,16 @@ class SlanCell(nn.Module):
         """[S, E + F, 3H]: V over W and b, for γ1, γ2 and γ3 side by side."""
         self.gates = nn.Parameter(_linear(sensors, hidden + features, 4 * hidden))
         """[S, H + F, 4H]: U over W and b, for f, i, o and g side by side."""
-        self.attention = nn.Parameter(_uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
+        self.attention = (
+            nn.Parameter(_uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
+        )
+        with torch.no_grad():
+            self.decay[:, -1] += open_gates
+            self.gates[:, -1, :hidden] += open_gates
 
-    def forward(self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """One step: finite x [B, S, F], Δ and mask [B, S], memories h [B, S, H], summary c [B, H]."""
         omega, phi = self.time2vec.unbind(1)
         tau = torch.sin(omega * delta.unsqueeze(-1) + phi)

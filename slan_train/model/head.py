@@ -15,7 +15,9 @@ class Head(nn.Module):
     memories is a sum over sensors, which a scan can keep up to date as single sensors change.
     """
 
-    def __init__(self, sensors: int, hidden: int, static: int, reads: Reads, width: int, outputs: int) -> None:
+    def __init__(
+        self, sensors: int, hidden: int, static: int, reads: Reads, width: int, outputs: int
+    ) -> None:
         super().__init__()
         first = width or outputs
         inputs = hidden * ((reads != "local") + sensors * (reads != "global") + bool(static))

@@ -1,6 +1,6 @@
 """The whole model as one step, from values in their own units to a calibrated risk."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import msgspec
 import torch
@@ -27,14 +27,21 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     head_width: OptionalSize
     scaling: Method
     thresholds: OptionalSize
+    open_gates: float = 0.0
+    """Added to the initial bias of each γ and of f, so that memories last from the start."""
+    members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
 
 
 class Network(nn.Module):
     """The part that is trained."""
 
-    def __init__(self, sensors: int, features: int, static: int, shape: Architecture, outputs: int) -> None:
+    def __init__(
+        self, sensors: int, features: int, static: int, shape: Architecture, outputs: int
+    ) -> None:
         super().__init__()
-        self.cell = SlanCell(sensors, features, shape.hidden, shape.time_size, shape.aggregation)
+        self.cell = SlanCell(
+            sensors, features, shape.hidden, shape.time_size, shape.aggregation, shape.open_gates
+        )
         self.head = Head(sensors, shape.hidden, static, shape.head, shape.head_width, outputs)
 
 
@@ -44,14 +51,28 @@ class Predictor(nn.Module):
     calibration_scale: Tensor
     calibration_shift: Tensor
 
-    def __init__(self, schema: Schema, window: float, shape: Architecture) -> None:
+    def __init__(
+        self, schema: Schema, window: float, shape: Architecture, auxiliary: int = 0
+    ) -> None:
+        """A head has an output for the task, then one per auxiliary target, for training only."""
         super().__init__()
         self.sensors, self.window, self.hidden = len(schema.series), window, shape.hidden
         self.series = SeriesFeatures(self.sensors, shape.scaling, shape.thresholds)
         self.static = StaticFeatures(schema.static, shape.scaling)
-        self.network = Network(self.sensors, self.series.size, self.static.size, shape, 1)
+        sizes = self.sensors, self.series.size, self.static.size
+        self.networks = nn.ModuleList(
+            Network(*sizes, shape, 1 + auxiliary) for _ in range(shape.members)
+        )
         self.register_buffer("calibration_scale", torch.ones(1))
         self.register_buffer("calibration_shift", torch.zeros(1))
+
+    @property
+    def members(self) -> list[Network]:
+        return cast(list[Network], list(self.networks))
+
+    @property
+    def outputs(self) -> list[str]:
+        return ["risk", "logit", "spread"] if len(self.networks) > 1 else ["risk", "logit"]
 
     @property
     def device(self) -> torch.device:
@@ -59,25 +80,39 @@ class Predictor(nn.Module):
 
     def new_state(self, batch: int) -> dict[str, Tensor]:
         like = self.calibration_scale
-        return {
-            # A float32 sum of many short steps would drift past the tolerance within a day.
-            "delay": like.new_zeros(batch, self.sensors, dtype=torch.float64),
-            "memory": like.new_zeros(batch, self.sensors, self.hidden),
-            "summary": like.new_zeros(batch, self.hidden),
-        }
+        # A float32 sum of many short steps would drift past the tolerance within a day.
+        state = {"delay": like.new_zeros(batch, self.sensors, dtype=torch.float64)}
+        for member in range(len(self.members)):
+            state[f"memory_{member}"] = like.new_zeros(batch, self.sensors, self.hidden)
+            state[f"summary_{member}"] = like.new_zeros(batch, self.hidden)
+        return state
 
     def delta(self, hours: Tensor) -> Tensor:
         """Δ for a delay. Training saw none longer than the window, so none is."""
         return (hours.to(self.calibration_scale.dtype) * (WINDOW / self.window)).clamp(max=WINDOW)
 
+    def calibrated(self, logit: Tensor) -> Tensor:
+        return torch.sigmoid(self.calibration_scale * logit + self.calibration_shift)
+
     def forward(
-        self, values: Tensor, mask: Tensor, dt: Tensor, static: Tensor, delay: Tensor, h: Tensor, c: Tensor
+        self, values: Tensor, mask: Tensor, dt: Tensor, static: Tensor, *state: Tensor
     ) -> tuple[Tensor, ...]:
-        """Risk, logit, and the successor of each state."""
+        """Risk, logit, the spread of an ensemble, and the successor of each state."""
         x = self.series(self.series.scaling(torch.where(mask, values, 0)))
-        delay = delay + dt.unsqueeze(-1).double()
-        h, c = self.network.cell(x, self.delta(delay), mask, h, c)
-        head = self.network.head
-        logit = head(head.read_memories(h), c, self.static(static) if self.static.size else static)
-        risk = torch.sigmoid(self.calibration_scale * logit + self.calibration_shift)
-        return risk, logit, delay * (~mask).double(), h, c
+        delay = state[0] + dt.unsqueeze(-1).double()
+        delta, facts = self.delta(delay), self.static(static) if self.static.size else static
+        logits, successors = [], [delay * (~mask).double()]
+        for member, h, c in zip(self.members, state[1::2], state[2::2], strict=True):
+            h, c = member.cell(x, delta, mask, h, c)
+            logits.append(member.head(member.head.read_memories(h), c, facts)[:, :1])
+            successors += [h, c]
+        if len(logits) == 1:
+            return self.calibrated(logits[0]), logits[0], *successors
+        each = torch.stack(logits)
+        risks = self.calibrated(each)
+        return (
+            self.calibrated(each.mean(0)),
+            each.mean(0),
+            risks.amax(0) - risks.amin(0),
+            *successors,
+        )

@@ -30,13 +30,17 @@ class Scaling(nn.Module):
         self.method = method
         count = 1 if method == "standard" else len(_QUANTILES) - 1
         self.register_buffer("base", torch.zeros(inputs))
-        self.register_buffer("segments", torch.tensor([[0.0], [1.0], [0.0]]).repeat(inputs, 1, count))
+        self.register_buffer(
+            "segments", torch.tensor([[0.0], [1.0], [0.0]]).repeat(inputs, 1, count)
+        )
 
     def fit(self, samples: Sequence[np.ndarray]) -> None:
         """From each input's training values. One that never varies scores zero."""
         for index, sample in enumerate(samples):
             if len(sample) and sample.min() < sample.max():
-                knots, scores = _standard(sample) if self.method == "standard" else _quantile(sample)
+                knots, scores = (
+                    _standard(sample) if self.method == "standard" else _quantile(sample)
+                )
                 self.base[index] = scores[0]
                 segments = np.stack([knots[:-1], np.diff(knots), np.diff(scores)])
                 self.segments[index, :, : len(knots) - 1] = torch.from_numpy(segments)
@@ -63,7 +67,9 @@ def _quantile(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(knots) == 1:
         knots = np.unique([ordered[0], knots[0], ordered[-1]])
     rank = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
-    return knots.astype(np.float64), np.array([_NORMAL.inv_cdf(r / len(ordered)) for r in rank]).clip(-3, 3)
+    return knots.astype(np.float64), np.array(
+        [_NORMAL.inv_cdf(r / len(ordered)) for r in rank]
+    ).clip(-3, 3)
 
 
 class SeriesFeatures(nn.Module):
@@ -92,7 +98,9 @@ class StaticFeatures(nn.Module):
     def __init__(self, static: Sequence[Sensor], method: Method) -> None:
         super().__init__()
         self.scaling = Scaling(len(static), method)
-        pairs = [(i, n) for i, sensor in enumerate(static) for n in sorted({*sensor.categories.values()})]
+        pairs = [
+            (i, n) for i, sensor in enumerate(static) for n in sorted({*sensor.categories.values()})
+        ]
         self.register_buffer("column", torch.tensor([i for i, _ in pairs], dtype=torch.int64))
         self.register_buffer("category", torch.tensor([n for _, n in pairs], dtype=torch.float32))
         self.size = 2 * len(static) + len(pairs)

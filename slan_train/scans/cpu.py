@@ -34,24 +34,61 @@ def transpose(weight: Tensor, rows: int) -> Tensor:
     return out
 
 
-def forward(batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, x: Tensor, tape: Tape) -> None:
+def forward(
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    x: Tensor,
+    tape: Tape,
+) -> None:
     _recur(cpu_recurrence.forward, batch, weight, attention, aggregation, x, *tape)
 
 
 def backward(
-    batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    dh: Tensor,
+    dc: Tensor,
+    tape: Tape,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    _recur(cpu_recurrence.backward, batch, transpose(weight, dh.shape[1]), attention, aggregation, dh, dc, *tape)
+    _recur(
+        cpu_recurrence.backward,
+        batch,
+        transpose(weight, dh.shape[1]),
+        attention,
+        aggregation,
+        dh,
+        dc,
+        *tape,
+    )
     torch.autograd.graph.increment_version(tape.gates)  # overwritten, so a second pass must raise
-    return tape.decay, tape.gates, tape.share @ tape.c_m if aggregation == "attention" else attention
+    return (
+        tape.decay,
+        tape.gates,
+        tape.share @ tape.c_m if aggregation == "attention" else attention,
+    )
 
 
 def _recur(
-    kernel: Callable[..., None], batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, *rest: Tensor
+    kernel: Callable[..., None],
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    *rest: Tensor,
 ) -> None:
     layout = _arrays(batch.stay_bounds, batch.step_bounds, batch.sensor, batch.previous)
     plan = _plan(layout[1][layout[0]], len(attention))
-    kernel(*layout, *_arrays(weight.flatten(0, 1), attention[None]), aggregation == "max", *_arrays(*rest), *plan)
+    kernel(
+        *layout,
+        *_arrays(weight.flatten(0, 1), attention[None]),
+        aggregation == "max",
+        *_arrays(*rest),
+        *plan,
+    )
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:

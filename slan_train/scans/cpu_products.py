@@ -25,12 +25,24 @@ def deal(bounds: np.ndarray, workers: int) -> np.ndarray:
 
 @inlined
 def multiply(
-    x: np.ndarray, weight: np.ndarray, sensor: int, rows: np.ndarray, first: int, stop: int, out: np.ndarray, lanes: Lanes
+    x: np.ndarray,
+    weight: np.ndarray,
+    sensor: int,
+    rows: np.ndarray,
+    first: int,
+    stop: int,
+    out: np.ndarray,
+    lanes: Lanes,
 ) -> None:
     """out[r] = x[r] @ weight[sensor] for r in rows[first:stop], with weights stacked as [S · K, O]."""
     size, last = x.shape[1], stop - 1
     for n in range(first, stop, 4):
-        r0, r1, r2, r3 = rows[n], rows[min(n + 1, last)], rows[min(n + 2, last)], rows[min(n + 3, last)]
+        r0, r1, r2, r3 = (
+            rows[n],
+            rows[min(n + 1, last)],
+            rows[min(n + 2, last)],
+            rows[min(n + 3, last)],
+        )
         for ahead in range(n + 4, min(n + 8, stop)):
             prefetch(x, rows[ahead])
             prefetch(out, rows[ahead])
@@ -48,8 +60,14 @@ def multiply(
 
 @kernel
 def product(
-    x: np.ndarray, weight: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
-    worker: np.ndarray, workers: int, lanes: Lanes,
+    x: np.ndarray,
+    weight: np.ndarray,
+    rows: np.ndarray,
+    bounds: np.ndarray,
+    out: np.ndarray,
+    worker: np.ndarray,
+    workers: int,
+    lanes: Lanes,
 ) -> None:
     for me in prange(workers):
         for sensor in range(len(worker)):
@@ -69,8 +87,14 @@ def transpose(weight: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def outer(
-    x: np.ndarray, y: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray,
-    worker: np.ndarray, workers: int, lanes: Lanes,
+    x: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
+    bounds: np.ndarray,
+    out: np.ndarray,
+    worker: np.ndarray,
+    workers: int,
+    lanes: Lanes,
 ) -> None:
     """out[sensor] = x[its rows].T @ y[its rows], stacked as [S · K, O]."""
     size = x.shape[1]
@@ -84,7 +108,11 @@ def outer(
                 ahead = block + _ROWS_IN_CACHE
                 for j in range(0, out.shape[1], width(lanes)):
                     for k0 in range(0, size, 4):
-                        k1, k2, k3 = min(k0 + 1, size - 1), min(k0 + 2, size - 1), min(k0 + 3, size - 1)
+                        k1, k2, k3 = (
+                            min(k0 + 1, size - 1),
+                            min(k0 + 2, size - 1),
+                            min(k0 + 3, size - 1),
+                        )
                         for _ in range(min(pace, stop - ahead, block + 2 * _ROWS_IN_CACHE - ahead)):
                             prefetch(x, rows[ahead])
                             prefetch(y, rows[ahead])

@@ -15,7 +15,20 @@ import numpy as np
 from numba import njit, prange
 
 from .cpu_products import multiply
-from .simd import Lanes, at_least, inlined, kernel, load, maximum, minimum, prefetch, store, total, width, zeros
+from .simd import (
+    Lanes,
+    at_least,
+    inlined,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store,
+    total,
+    width,
+    zeros,
+)
 
 _AHEAD = 16
 """Rows by which fetching runs ahead of the backward pass."""
@@ -73,7 +86,16 @@ def _enqueue(r: int, m: int, queue: np.ndarray, ends: np.ndarray) -> None:
 
 
 @inlined
-def _summarise(first: int, stop: int, share: np.ndarray, c_m: np.ndarray, use_max: bool, c: np.ndarray, row: int, lanes: Lanes) -> None:
+def _summarise(
+    first: int,
+    stop: int,
+    share: np.ndarray,
+    c_m: np.ndarray,
+    use_max: bool,
+    c: np.ndarray,
+    row: int,
+    lanes: Lanes,
+) -> None:
     """c[row] from the c_m of rows `first` to `stop`, whose `share` turns from scores to weights."""
     highest, mass = share[first], np.float32(0)
     for r in range(first, stop):
@@ -93,10 +115,24 @@ def _summarise(first: int, stop: int, share: np.ndarray, c_m: np.ndarray, use_ma
 
 @kernel
 def forward(
-    stay_bounds: np.ndarray, step_bounds: np.ndarray, sensor: np.ndarray, previous: np.ndarray,
-    weight: np.ndarray, attention: np.ndarray, use_max: bool, x: np.ndarray,
-    decay: np.ndarray, u: np.ndarray, gates: np.ndarray, c_m: np.ndarray, share: np.ndarray,
-    h: np.ndarray, c: np.ndarray, worker: np.ndarray, workers: int, lanes: Lanes,
+    stay_bounds: np.ndarray,
+    step_bounds: np.ndarray,
+    sensor: np.ndarray,
+    previous: np.ndarray,
+    weight: np.ndarray,
+    attention: np.ndarray,
+    use_max: bool,
+    x: np.ndarray,
+    decay: np.ndarray,
+    u: np.ndarray,
+    gates: np.ndarray,
+    c_m: np.ndarray,
+    share: np.ndarray,
+    h: np.ndarray,
+    c: np.ndarray,
+    worker: np.ndarray,
+    workers: int,
+    lanes: Lanes,
 ) -> None:
     size, stride, sensors = h.shape[1], width(lanes), len(weight) // u.shape[1]
     following, waiting = np.empty_like(previous), np.ones(len(previous), np.bool_)
@@ -152,10 +188,25 @@ def forward(
 
 @kernel
 def backward(
-    stay_bounds: np.ndarray, step_bounds: np.ndarray, sensor: np.ndarray, previous: np.ndarray,
-    transposed: np.ndarray, attention: np.ndarray, use_max: bool, dh: np.ndarray, dc: np.ndarray,
-    decay: np.ndarray, u: np.ndarray, gates: np.ndarray, c_m: np.ndarray, share: np.ndarray,
-    h: np.ndarray, c: np.ndarray, worker: np.ndarray, workers: int, lanes: Lanes,
+    stay_bounds: np.ndarray,
+    step_bounds: np.ndarray,
+    sensor: np.ndarray,
+    previous: np.ndarray,
+    transposed: np.ndarray,
+    attention: np.ndarray,
+    use_max: bool,
+    dh: np.ndarray,
+    dc: np.ndarray,
+    decay: np.ndarray,
+    u: np.ndarray,
+    gates: np.ndarray,
+    c_m: np.ndarray,
+    share: np.ndarray,
+    h: np.ndarray,
+    c: np.ndarray,
+    worker: np.ndarray,
+    workers: int,
+    lanes: Lanes,
 ) -> None:
     """`transposed` is each sensor's U, stacked as [S · 4H, H]."""
     size, stride, sensors = h.shape[1], width(lanes), len(transposed) // gates.shape[1]

@@ -34,23 +34,56 @@ def outer(x: Tensor, y: Tensor, groups: Groups) -> Tensor:
     return out
 
 
-def forward(batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, x: Tensor, tape: Tape) -> None:
+def forward(
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    x: Tensor,
+    tape: Tape,
+) -> None:
     tape.u[:, len(attention) :] = x
     _recur(cuda_recurrence.forward, batch, weight, attention, aggregation, tape)
 
 
 def backward(
-    batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    dh: Tensor,
+    dc: Tensor,
+    tape: Tape,
 ) -> tuple[Tensor, Tensor, Tensor]:
     d_decay, d_gates = torch.empty_like(tape.decay), torch.empty_like(tape.gates)
     d_attention = attention.new_empty(len(batch.stay_bounds) - 1, len(attention))
-    transposed, scratch = weight[:, : len(attention)].mT.contiguous(), (dh, dc, torch.zeros_like(dh))
-    _recur(cuda_recurrence.backward, batch, transposed, attention, aggregation, tape, *scratch, d_decay, d_gates, d_attention)
+    transposed, scratch = (
+        weight[:, : len(attention)].mT.contiguous(),
+        (dh, dc, torch.zeros_like(dh)),
+    )
+    _recur(
+        cuda_recurrence.backward,
+        batch,
+        transposed,
+        attention,
+        aggregation,
+        tape,
+        *scratch,
+        d_decay,
+        d_gates,
+        d_attention,
+    )
     return d_decay, d_gates, d_attention.sum(0)
 
 
 def _recur(
-    kernel: Any, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, tape: Tape, *rest: Tensor
+    kernel: Any,
+    batch: Packed,
+    weight: Tensor,
+    attention: Tensor,
+    aggregation: Aggregation,
+    tape: Tape,
+    *rest: Tensor,
 ) -> None:
     kernel[(len(batch.stay_bounds) - 1,)](
         *(batch.stay_bounds, batch.step_bounds, batch.sensor, batch.previous),
@@ -67,4 +100,11 @@ def _recur(
 def _blocks(size: int, columns: int, rows: int) -> dict[str, int]:
     """A dot product needs sides of at least 16."""
     block = min(max(next_power_of_2(columns), 16), 64)
-    return {"K": size, "O": columns, "BLOCK_N": rows, "BLOCK_K": 16, "BLOCK_O": block, "enable_fp_fusion": True}
+    return {
+        "K": size,
+        "O": columns,
+        "BLOCK_N": rows,
+        "BLOCK_K": 16,
+        "BLOCK_O": block,
+        "enable_fp_fusion": True,
+    }

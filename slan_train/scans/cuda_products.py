@@ -11,14 +11,27 @@ from triton.language import constexpr, tensor
 
 @triton.jit
 def product(
-    x: tensor, weight: tensor, rows: tensor, bounds: tensor, out: tensor,
-    sensor_stride: tensor, k_stride: tensor, o_stride: tensor,
-    K: constexpr, O: constexpr, BLOCK_N: constexpr, BLOCK_K: constexpr, BLOCK_O: constexpr,
+    x: tensor,
+    weight: tensor,
+    rows: tensor,
+    bounds: tensor,
+    out: tensor,
+    sensor_stride: tensor,
+    k_stride: tensor,
+    o_stride: tensor,
+    K: constexpr,
+    O: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    BLOCK_O: constexpr,
 ) -> None:
     """out[r] = x[r] @ weight[sensor of r], on a grid of (sensor, share of its rows, columns)."""
     sensor = tl.program_id(0).to(tl.int64)
     o = tl.program_id(2) * BLOCK_O + tl.arange(0, BLOCK_O)
-    first, stop = tl.load(bounds + sensor) + tl.program_id(1) * BLOCK_N, tl.load(bounds + sensor + 1)
+    first, stop = (
+        tl.load(bounds + sensor) + tl.program_id(1) * BLOCK_N,
+        tl.load(bounds + sensor + 1),
+    )
     for start in range(first, stop, tl.num_programs(1) * BLOCK_N):
         n = start + tl.arange(0, BLOCK_N)
         r = tl.load(rows + n, n < stop, 0).to(tl.int64)[:, None]
@@ -34,8 +47,16 @@ def product(
 
 @triton.jit
 def outer(
-    x: tensor, y: tensor, rows: tensor, bounds: tensor, out: tensor,
-    K: constexpr, O: constexpr, BLOCK_N: constexpr, BLOCK_K: constexpr, BLOCK_O: constexpr,
+    x: tensor,
+    y: tensor,
+    rows: tensor,
+    bounds: tensor,
+    out: tensor,
+    K: constexpr,
+    O: constexpr,
+    BLOCK_N: constexpr,
+    BLOCK_K: constexpr,
+    BLOCK_O: constexpr,
 ) -> None:
     """out[sensor] = x[its rows].T @ y[its rows], on a grid of (sensor, rows, columns) of `out`."""
     sensor = tl.program_id(0).to(tl.int64)

@@ -17,14 +17,18 @@ def _tanh(x: tensor) -> tensor:
 
 
 @triton.jit
-def _activations(f: tensor, i: tensor, o: tensor, g: tensor, decay: tensor, inside: tensor, H: constexpr) -> "tuple[tensor, ...]":
+def _activations(
+    f: tensor, i: tensor, o: tensor, g: tensor, decay: tensor, inside: tensor, H: constexpr
+) -> "tuple[tensor, ...]":
     """f, i, o, g, γ2 and γ3."""
     gamma2, gamma3 = tl.load(decay + H, inside, 0.0), tl.load(decay + 2 * H, inside, 0.0)
     return tl.sigmoid(f), tl.sigmoid(i), tl.sigmoid(o), _tanh(g), _tanh(gamma2), _tanh(gamma3)
 
 
 @triton.jit
-def _store_gates(at: tensor, f: tensor, i: tensor, o: tensor, g: tensor, inside: tensor, H: constexpr) -> None:
+def _store_gates(
+    at: tensor, f: tensor, i: tensor, o: tensor, g: tensor, inside: tensor, H: constexpr
+) -> None:
     tl.store(at, f, inside)
     tl.store(at + H, i, inside)
     tl.store(at + 2 * H, o, inside)
@@ -39,15 +43,32 @@ def _load_gates(at: tensor, inside: tensor, stride: constexpr) -> "tuple[tensor,
 
 @triton.jit
 def forward(
-    stay_bounds: tensor, step_bounds: tensor, sensor: tensor, previous: tensor,
-    weight: tensor, attention: tensor,
-    decay: tensor, u: tensor, gates: tensor, c_m: tensor, share: tensor, h: tensor, c: tensor,
-    K: constexpr, H: constexpr, P: constexpr, R: constexpr, UNROLL: constexpr, AGGREGATION: constexpr,
+    stay_bounds: tensor,
+    step_bounds: tensor,
+    sensor: tensor,
+    previous: tensor,
+    weight: tensor,
+    attention: tensor,
+    decay: tensor,
+    u: tensor,
+    gates: tensor,
+    c_m: tensor,
+    share: tensor,
+    h: tensor,
+    c: tensor,
+    K: constexpr,
+    H: constexpr,
+    P: constexpr,
+    R: constexpr,
+    UNROLL: constexpr,
+    AGGREGATION: constexpr,
 ) -> None:
     """`u` comes with x in its last columns. `share` gets each reading's attention score."""
     j = tl.arange(0, P)[None, :]
     scorer, summary = tl.load(attention + j, j < H, 0.0), tl.zeros((1, P), tl.float32)
-    for step in range(tl.load(stay_bounds + tl.program_id(0)), tl.load(stay_bounds + tl.program_id(0) + 1)):
+    for step in range(
+        tl.load(stay_bounds + tl.program_id(0)), tl.load(stay_bounds + tl.program_id(0) + 1)
+    ):
         first, stop = tl.load(step_bounds + step), tl.load(step_bounds + step + 1)
         merged = tl.full((1, P), -1e30 if AGGREGATION == "max" else 0.0, tl.float32)
         highest, mass = -1e30, 0.0
@@ -95,11 +116,31 @@ def forward(
 
 @triton.jit
 def backward(
-    stay_bounds: tensor, step_bounds: tensor, sensor: tensor, previous: tensor,
-    transposed: tensor, attention: tensor, dh: tensor, dc: tensor,
-    carried: tensor, d_decay: tensor, d_gates: tensor, d_attention: tensor,
-    decay: tensor, u: tensor, gates: tensor, c_m: tensor, share: tensor, h: tensor, c: tensor,
-    K: constexpr, H: constexpr, P: constexpr, R: constexpr, UNROLL: constexpr, AGGREGATION: constexpr,
+    stay_bounds: tensor,
+    step_bounds: tensor,
+    sensor: tensor,
+    previous: tensor,
+    transposed: tensor,
+    attention: tensor,
+    dh: tensor,
+    dc: tensor,
+    carried: tensor,
+    d_decay: tensor,
+    d_gates: tensor,
+    d_attention: tensor,
+    decay: tensor,
+    u: tensor,
+    gates: tensor,
+    c_m: tensor,
+    share: tensor,
+    h: tensor,
+    c: tensor,
+    K: constexpr,
+    H: constexpr,
+    P: constexpr,
+    R: constexpr,
+    UNROLL: constexpr,
+    AGGREGATION: constexpr,
 ) -> None:
     """`transposed` is each sensor's U as [4H, H], and `d_attention` has a row per stay.
 
@@ -134,14 +175,23 @@ def backward(
             inside = live & (j < H)
             matrix = transposed + tl.load(sensor + r, live, 0).to(tl.int64) * 4 * H * H + j
             before = (tl.load(previous + r, live, -1).to(tl.int64) + 1) * H + j
-            gamma1, memory = _tanh(tl.load(decay + r * 3 * H + j, inside, 0.0)), tl.load(h + before, inside, 0.0)
+            gamma1, memory = (
+                _tanh(tl.load(decay + r * 3 * H + j, inside, 0.0)),
+                tl.load(h + before, inside, 0.0),
+            )
             f, i, o, g = _load_gates(gates + r * 4 * H + j, inside, H)
             f, i, o, g, gamma2, gamma3 = _activations(f, i, o, g, decay + r * 3 * H + j, inside, H)
-            d_h = tl.load(dh + (r + 1) * H + j, inside, 0.0) + tl.load(carried + (r + 1) * H + j, inside, 0.0)
+            d_h = tl.load(dh + (r + 1) * H + j, inside, 0.0) + tl.load(
+                carried + (r + 1) * H + j, inside, 0.0
+            )
             if AGGREGATION == "mean":
                 d_own = tl.where(live, d_after / (stop - first), 0.0)
             elif AGGREGATION == "max":
-                d_own = tl.where(tl.load(c_m + r * H + j, inside, -1e30) >= after, d_after / tl.maximum(ties, 1), 0.0)
+                d_own = tl.where(
+                    tl.load(c_m + r * H + j, inside, -1e30) >= after,
+                    d_after / tl.maximum(ties, 1),
+                    0.0,
+                )
             else:
                 own = tl.load(c_m + r * H + j, inside, 0.0)
                 part = tl.exp(tl.load(share + r, live, -1e30) - highest) / mass
@@ -155,7 +205,9 @@ def backward(
             do, dg = d_h * squashed * o * (1 - o), d_added * i * (1 - g * g)
             _store_gates(d_gates + r * 4 * H + j, df, di, do, dg, inside, H)
             tl.store(d_decay + r * 3 * H + H + j, d_own * i * g * (1 - gamma2 * gamma2), inside)
-            tl.store(d_decay + r * 3 * H + 2 * H + j, d_inner * i * g * (1 - gamma3 * gamma3), inside)
+            tl.store(
+                d_decay + r * 3 * H + 2 * H + j, d_inner * i * g * (1 - gamma3 * gamma3), inside
+            )
             d_summary += tl.sum(d_kept * f, 0, keep_dims=True)
             tl.debug_barrier()
 

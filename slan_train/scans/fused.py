@@ -16,12 +16,16 @@ from .tape import Kernels, Tape
 class FusedScan:
     kernels: Kernels
 
-    def memories(self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed) -> tuple[Tensor, Tensor]:
+    def memories(
+        self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
+    ) -> tuple[Tensor, Tensor]:
         groups = Groups(batch.by_sensor, batch.sensor_bounds)
         timing = torch.stack([delta, torch.ones_like(delta)], 1)
         tau = _PerSensor.apply(None, timing, cell.time2vec, groups, self.kernels).sin()
         decay = _PerSensor.apply(tau, x, cell.decay, groups, self.kernels)
-        return _Recurrence.apply(decay, cell.gates, cell.attention, x, cell.aggregation, batch, self.kernels)
+        return _Recurrence.apply(
+            decay, cell.gates, cell.attention, x, cell.aggregation, batch, self.kernels
+        )
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
         return _PerSensor.apply(x, None, weight, groups, self.kernels)
@@ -32,12 +36,21 @@ class _PerSensor(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, learned: Tensor | None, data: Tensor | None, weight: Tensor, groups: Groups, kernels: Kernels
+        ctx: Any,
+        learned: Tensor | None,
+        data: Tensor | None,
+        weight: Tensor,
+        groups: Groups,
+        kernels: Kernels,
     ) -> Tensor:
         parts = [part for part in (learned, data) if part is not None]
         x = torch.cat(parts, 1) if len(parts) > 1 else parts[0].contiguous()
         ctx.save_for_backward(x, weight)
-        ctx.groups, ctx.kernels, ctx.learned = groups, kernels, 0 if learned is None else learned.shape[1]
+        ctx.groups, ctx.kernels, ctx.learned = (
+            groups,
+            kernels,
+            0 if learned is None else learned.shape[1],
+        )
         return kernels.product(x, weight, groups)
 
     @staticmethod
@@ -52,12 +65,27 @@ class _PerSensor(torch.autograd.Function):
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, decay: Tensor, weight: Tensor, attention: Tensor | None, x: Tensor, aggregation: Aggregation, batch: Packed, kernels: Kernels
+        ctx: Any,
+        decay: Tensor,
+        weight: Tensor,
+        attention: Tensor | None,
+        x: Tensor,
+        aggregation: Aggregation,
+        batch: Packed,
+        kernels: Kernels,
     ) -> tuple[Tensor, Tensor]:
         rows, hidden, new = len(x), decay.shape[1] // 3, decay.new_empty
         h, c = new(rows + 1, hidden), new(len(batch.step_bounds), hidden)
         h[0] = c[0] = c[-1] = 0  # the last step may be padding, which no kernel writes
-        tape = Tape(decay, new(rows, weight.shape[1]), new(rows, 4 * hidden), new(rows, hidden), new(rows), h, c)
+        tape = Tape(
+            decay,
+            new(rows, weight.shape[1]),
+            new(rows, 4 * hidden),
+            new(rows, hidden),
+            new(rows),
+            h,
+            c,
+        )
         scorer = decay.new_zeros(hidden) if attention is None else attention
         kernels.forward(batch, weight, scorer, aggregation, x, tape)
         ctx.save_for_backward(weight, scorer, *tape)
@@ -72,6 +100,16 @@ class _Recurrence(torch.autograd.Function):
         dh, dc = torch.zeros_like(tape.h), torch.zeros_like(tape.c)
         dh[1:].index_copy_(0, batch.visible.long(), d_visible)
         dc[1:].index_copy_(0, batch.read.long(), d_read)
-        d_decay, d_gates, d_attention = ctx.kernels.backward(batch, weight, scorer, ctx.aggregation, dh, dc, tape)
+        d_decay, d_gates, d_attention = ctx.kernels.backward(
+            batch, weight, scorer, ctx.aggregation, dh, dc, tape
+        )
         d_weight = ctx.kernels.outer(tape.u, d_gates, Groups(batch.by_sensor, batch.sensor_bounds))
-        return d_decay, d_weight, d_attention if ctx.needs_input_grad[2] else None, None, None, None, None
+        return (
+            d_decay,
+            d_weight,
+            d_attention if ctx.needs_input_grad[2] else None,
+            None,
+            None,
+            None,
+            None,
+        )

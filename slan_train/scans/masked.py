@@ -8,7 +8,9 @@ from .packing import Groups, Packed
 
 
 class MaskedScan:
-    def memories(self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed) -> tuple[Tensor, Tensor]:
+    def memories(
+        self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
+    ) -> tuple[Tensor, Tensor]:
         lengths, sensor = batch.stay_bounds.diff(), batch.sensor.long()
         stay = torch.repeat_interleave(lengths)
         position = torch.arange(len(stay), device=x.device) - batch.stay_bounds[stay]
@@ -16,7 +18,9 @@ class MaskedScan:
         shape = (int(lengths.max()), len(lengths), len(cell.gates))
 
         def padded(rows: Tensor) -> Tensor:
-            return rows.new_zeros(*shape, *rows.shape[1:]).index_put((position[step], stay[step], sensor), rows)
+            return rows.new_zeros(*shape, *rows.shape[1:]).index_put(
+                (position[step], stay[step], sensor), rows
+            )
 
         h, c = x.new_zeros(*shape[1:], cell.hidden), x.new_zeros(shape[1], cell.hidden)
         states = []
@@ -25,7 +29,9 @@ class MaskedScan:
             states.append((h, c))
         all_h, all_c = map(torch.stack, zip(*states, strict=True))
         at = step[batch.visible]
-        return all_h[position[at], stay[at], sensor[batch.visible]], all_c[position[batch.read], stay[batch.read]]
+        return all_h[position[at], stay[at], sensor[batch.visible]], all_c[
+            position[batch.read], stay[batch.read]
+        ]
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
         parts = x[groups.rows].split(groups.bounds.diff().tolist())

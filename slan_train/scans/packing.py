@@ -64,7 +64,9 @@ def pack(steps: Steps, read: np.ndarray, sensors: int, device: torch.device) -> 
     return Packed(**upload(lay_out(steps, read, sensors), device))
 
 
-def lay_out(steps: Steps, read: np.ndarray, sensors: int, room: Callable[[int], int] = int) -> Arrays:
+def lay_out(
+    steps: Steps, read: np.ndarray, sensors: int, room: Callable[[int], int] = int
+) -> Arrays:
     """The fields of `Packed`, with `room(n)` places for n of anything but stays.
 
     Spare places lie outside every bound, so kernels pass over them, and they yield spare logits.
@@ -116,4 +118,6 @@ def next_size(count: int) -> int:
 def padded(array: np.ndarray, size: int, filler: int = 0) -> np.ndarray:
     if size == len(array):
         return array
-    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), filler, array.dtype)])
+    return np.concatenate(
+        [array, np.full((size - len(array), *array.shape[1:]), filler, array.dtype)]
+    )

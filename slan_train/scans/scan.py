@@ -1,20 +1,28 @@
 """A predictor's logits over a packed batch, by whichever scan suits the device."""
 
 import importlib.util
+from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from slan_runtime.timeline.cohort import Snapshots
+
 from ..model.cell import SlanCell
-from ..model.predictor import Predictor
+from ..model.predictor import Network, Predictor
 from .fused import FusedScan
 from .masked import MaskedScan
-from .packing import Groups, Packed
+from .packing import Groups, Packed, pack
+
+_PREDICTION_ROWS = 30_000
 
 
 class Scan(Protocol):
-    def memories(self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed) -> tuple[Tensor, Tensor]:
+    def memories(
+        self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
+    ) -> tuple[Tensor, Tensor]:
         """From x [N, F] and Δ [N]: h [V, H] of the visible rows, and c [Q, H] of the read steps."""
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
@@ -33,16 +41,49 @@ def scan_for(device: torch.device) -> Scan:
     return MaskedScan()
 
 
-def logits(model: Predictor, batch: Packed, scan: Scan) -> Tensor:
-    """[Q, outputs]: what stepping through each stay with `Predictor.forward` gives at `batch.read`."""
-    dtype, network = model.calibration_scale.dtype, model.network
-    x = model.series(model.series.scaling(batch.value.to(dtype), batch.sensor))
+def logits(
+    model: Predictor,
+    network: Network,
+    batch: Packed,
+    scan: Scan,
+    noise: Tensor | None = None,
+    keep: Tensor | None = None,
+) -> Tensor:
+    """[Q, outputs]: one member's logits at `batch.read`, as stepping through each stay gives them.
+
+    In training, `noise` [N] is added to the scores, and `keep` [V, H] scales what the head reads.
+    """
+    dtype = model.calibration_scale.dtype
+    score = model.series.scaling(batch.value.to(dtype), batch.sensor)
+    x = model.series(score if noise is None else score + noise)
     h, c = scan.memories(network.cell, x, model.delta(batch.delay), batch)
     local = None
     if network.head.local is not None:
         groups = Groups(batch.visible_order, batch.visible_bounds)
-        local = _held(scan.per_sensor(h, network.head.local, groups), batch)
+        local = _held(
+            scan.per_sensor(h if keep is None else h * keep, network.head.local, groups), batch
+        )
     return network.head(local, c, model.static(batch.static.to(dtype)))
+
+
+@torch.no_grad()
+def predict(model: Predictor, members: Sequence[Network], snapshots: Snapshots) -> np.ndarray:
+    """The members' mean logit for the task at each snapshot."""
+    steps, scan = snapshots.steps, scan_for(model.device)
+    wanted = np.zeros(len(steps.time), bool)
+    wanted[snapshots.step] = True
+    stays = np.unique(steps.stay_of_step[snapshots.step])
+    part = steps.step_bounds[steps.stay_bounds[stays]] // _PREDICTION_ROWS
+    results = []
+    for chosen in np.split(stays, np.flatnonzero(np.diff(part)) + 1):
+        batch = pack(
+            steps[chosen],
+            np.flatnonzero(wanted[steps.steps_of(chosen)]),
+            model.sensors,
+            model.device,
+        )
+        results.append(torch.stack([logits(model, m, batch, scan)[:, 0] for m in members]).mean(0))
+    return torch.cat(results).cpu().numpy()[np.cumsum(wanted)[snapshots.step] - 1]
 
 
 def _held(parts: Tensor, batch: Packed) -> Tensor:

@@ -66,7 +66,9 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
 
 @intrinsic
 def width(_: Any, lanes: Any) -> Any:
-    return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, _vector(lanes).width)
+    return types.intp(lanes), lambda context, *_: context.get_constant(
+        types.intp, _vector(lanes).width
+    )
 
 
 @intrinsic
@@ -111,7 +113,9 @@ def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         address, number = _address(context, builder, signature, args), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, number(0), number(2), number(1)])  # read, second level, data
+        builder.call(
+            function, [address, number(0), number(2), number(1)]
+        )  # read, second level, data
 
     return types.void(matrix, row, column), generate
 
@@ -145,7 +149,9 @@ def _lane_wise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             pairs = zip(args, signature.args, strict=True)
-            return instruction(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+            return instruction(
+                builder, *(_spread(context, builder, *pair, vector) for pair in pairs)
+            )
 
         return vector(a, b), generate
 
@@ -153,7 +159,9 @@ def _lane_wise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _overload_arithmetic(name: str, instruction: str) -> None:
-    function = _lane_wise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+    function = _lane_wise(
+        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+    )
 
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
         if isinstance(a, Vector) or isinstance(b, Vector):
@@ -170,5 +178,7 @@ for _names in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "f
 # A NaN in the first argument of `minimum` or `maximum` comes through.
 minimum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
 maximum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
-at_least = _lane_wise(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type))
+at_least = _lane_wise(
+    lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type)
+)
 """1 where a ≥ b, else 0."""

@@ -34,11 +34,26 @@ class Kernels(Protocol):
     def outer(self, x: Tensor, y: Tensor, groups: Groups) -> Tensor:
         """[S, K, O]: for each sensor, its rows of x [N, K], transposed, times its rows of y [N, O]."""
 
-    def forward(self, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, x: Tensor, tape: Tape) -> None:
+    def forward(
+        self,
+        batch: Packed,
+        weight: Tensor,
+        attention: Tensor,
+        aggregation: Aggregation,
+        x: Tensor,
+        tape: Tape,
+    ) -> None:
         """Fill the tape from its `decay`. `attention` is zero unless that is the aggregation."""
 
     def backward(
-        self, batch: Packed, weight: Tensor, attention: Tensor, aggregation: Aggregation, dh: Tensor, dc: Tensor, tape: Tape
+        self,
+        batch: Packed,
+        weight: Tensor,
+        attention: Tensor,
+        aggregation: Aggregation,
+        dh: Tensor,
+        dc: Tensor,
+        tape: Tape,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The gradients of the tape's `decay` and `gates`, and of `attention` if it is used.
 

@@ -26,8 +26,13 @@ class Replayed:
         self._graphs: dict[tuple[tuple[int, ...], ...], torch.cuda.CUDAGraph] = {}
 
     def __call__(self, arrays: Arrays) -> None:
-        shapes, staged = tuple(array.shape for array in arrays.values()), _stage(arrays, self._device)
-        if shapes not in self._buffers:  # The first of a shape runs as usual, and compiles what it needs.
+        shapes, staged = (
+            tuple(array.shape for array in arrays.values()),
+            _stage(arrays, self._device),
+        )
+        if (
+            shapes not in self._buffers
+        ):  # The first of a shape runs as usual, and compiles what it needs.
             self._buffers[shapes] = staged.to(self._device, non_blocking=True)
             self._step(_views(self._buffers[shapes], arrays))
             return
@@ -50,13 +55,17 @@ def _stage(arrays: Arrays, device: torch.device) -> Tensor:
     host = torch.empty(size, dtype=torch.int32, pin_memory=device.type == "cuda")
     words = host.numpy()
     for start, array in zip(starts, arrays.values(), strict=True):
-        words.view(np.float32 if array.dtype.kind == "f" else np.int32)[start : start + array.size] = array.ravel()
+        words.view(np.float32 if array.dtype.kind == "f" else np.int32)[
+            start : start + array.size
+        ] = array.ravel()
     return host
 
 
 def _views(words: Tensor, arrays: Arrays) -> dict[str, Tensor]:
     floats = words.view(torch.float32)
     return {
-        name: (floats if array.dtype.kind == "f" else words)[start : start + array.size].view(array.shape)
+        name: (floats if array.dtype.kind == "f" else words)[start : start + array.size].view(
+            array.shape
+        )
         for start, (name, array) in zip(_starts(arrays), arrays.items(), strict=False)
     }

@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slan_runtime import SlanError
+from slan_runtime.atomic import write_atomically
+
+from . import options
+from .console import SIMULATED, note, open_model, print_table
+from .evaluate import FIGURES
+
+
+def calibrate(
+    data: options.Data,
+    model: options.Model = options.MODEL,
+    labels: options.Labels = None,
+    stays: options.Stays = None,
+    task: options.Task = None,
+    out: Annotated[Path, typer.Option(help="The new model file.")] = Path("slan_calibrated.onnx"),
+    device: options.Device = "auto",
+) -> None:
+    """Refit calibration and alert thresholds on a site's own data, without retraining."""
+    from slan_runtime.evaluation.recalibrate import recalibrate
+    from slan_runtime.inference.model import Model, model_bytes
+    from slan_runtime.readers.records import read_records
+    from slan_runtime.timeline.account import Account
+
+    if out.exists():
+        raise SlanError(f"{out} exists already; choose another --out.")
+    loaded, account = open_model(model, device), Account()
+    records = read_records(
+        data,
+        loaded.schema,
+        account,
+        stays=stays,
+        labels=labels,
+        outcome=task,
+        expected=loaded.card.task.outcome,
+    )
+    content, report = recalibrate(model_bytes(model), loaded, records, account)
+    note(*account.lines())
+    card = Model(
+        content, "The calibrated model", "cpu"
+    ).card  # raises unless it passes its self-check
+    write_atomically(out, content)
+
+    before, after = report["before"], report["after"]
+    print(
+        f"Wrote {out}. On {after['stays']:,} held-out stays, of which {after['prevalence']:.1%} had the outcome:"
+    )
+    titles = {"mean_risk": "mean risk"} | FIGURES
+    print_table(
+        ("figure", "before", "after"),
+        [(t, f"{before[n]:.3f}", f"{after[n]:.3f}") for n, t in titles.items()],
+    )
+    print(*card.result_lines()[len(card.metrics) :], sep="\n")
+    if card.provenance.simulated:
+        print(SIMULATED)

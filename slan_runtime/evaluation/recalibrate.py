@@ -1,0 +1,66 @@
+"""A model file with its calibration and thresholds refitted to a site's own patients."""
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+
+from ..inference.manifest import seal
+from ..inference.model import Model
+from ..readers.records import Records
+from ..timeline.account import Account
+from ..timeline.splits import Split
+from .calibration import calibrate
+from .logistic import sigmoid
+from .metrics import figures, headline_rows
+from .trial import Site, Trial
+
+
+def recalibrate(
+    content: bytes, model: Model, records: Records, account: Account
+) -> tuple[bytes, dict[str, dict[str, float]]]:
+    """The new file, and the figures before and after on the patients that the fit did not see."""
+    site, card = Site.of(model, records, account), model.card
+    # On its own training patients a model is too sure of itself, and would be calibrated to that.
+    used = [Split.VALIDATION] if site.trained_on else [Split.TRAIN, Split.VALIDATION]
+    fitting = Trial.of(model, site.cohort, site.labels[np.isin(site.labels.split, used)])
+    held_out = Trial.of(model, site.cohort, site.labels[site.labels.split == Split.TEST])
+    calibration = calibrate(
+        fitting.logit, fitting.examples, (card.calibration.scale, card.calibration.shift)
+    )
+
+    def risk(logit: np.ndarray) -> np.ndarray:
+        return sigmoid(calibration.scale * logit + calibration.shift)
+
+    last = headline_rows(held_out.examples, site.labels.timed)
+    outcome = held_out.examples.value[last]
+    report = {
+        name: {
+            "stays": len(outcome),
+            "prevalence": float(outcome.mean()),
+            "mean_risk": float(risks.mean()),
+        }
+        | figures(outcome, risks)
+        for name, risks in {
+            "before": held_out.risk[last],
+            "after": risk(held_out.logit[last]),
+        }.items()
+    }
+
+    manifest = model.session.manifest
+    card = replace(
+        card,
+        calibration=replace(calibration, site_digest=site.digest),
+        metrics={"site test": report["after"]},
+    )
+    check = replace(manifest.check, risk=risk(np.array(manifest.check.logit)).tolist())
+    proto = onnx.load_from_string(content)
+    values = {"calibration_scale": calibration.scale, "calibration_shift": calibration.shift}
+    for tensor in proto.graph.initializer:
+        if tensor.name in values:
+            tensor.CopyFrom(
+                onnx.numpy_helper.from_array(
+                    np.array([values[tensor.name]], np.float32), tensor.name
+                )
+            )
+    onnx.helper.set_model_props(proto, replace(manifest, card=card, check=check).metadata())
+    return seal(proto.SerializeToString()), report

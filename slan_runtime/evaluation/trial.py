@@ -1,0 +1,76 @@
+"""A model's results on labelled stays, at the moments at which it is fair to judge it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import SlanError
+from ..inference.batches import run_steps
+from ..inference.model import Model
+from ..readers.records import Records
+from ..timeline.account import Account
+from ..timeline.cohort import Cohort
+from ..timeline.labels import Examples, Labels
+from ..timeline.measurements import resolve
+from ..timeline.splits import SplitRule, split_digest
+from .metrics import has_both_classes
+
+
+@dataclass(frozen=True)
+class Site:
+    """Labelled data, and how it stands to a model."""
+
+    cohort: Cohort
+    labels: Labels
+    digest: str
+    trained_on: bool
+    has_split: bool
+    """Whether its split is the data's own or one that the model has seen, and not just drawn now."""
+
+    @classmethod
+    def of(cls, model: Model, records: Records, account: Account) -> Site:
+        table, patients, summary = (
+            records.require_labels(),
+            records.labelled_patients(),
+            model.card.cohort,
+        )
+        dated = summary.split.by == "random" or records.dated
+        split = records.split(summary.split if dated else SplitRule())
+        trained_on = split_digest(patients, split) == summary.split_digest
+        split = split if trained_on else records.split(SplitRule())
+        digest = split_digest(patients, split)
+        cohort = records.cohort(model.schema, account)
+        account.used = len(resolve(cohort.measurements, model.schema, account))
+        has_split = (
+            trained_on or table.split is not None or digest == model.card.calibration.site_digest
+        )
+        return cls(cohort, table.attach(cohort, split, account), digest, trained_on, has_split)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The examples at the task's reported hours, and for each what the model had and said."""
+
+    examples: Examples
+    risk: np.ndarray
+    logit: np.ndarray
+    static: np.ndarray
+    excluded: dict[str, int]
+
+    @classmethod
+    def of(cls, model: Model, cohort: Cohort, labels: Labels) -> Trial:
+        task, excluded = model.card.task, Counter[str]()
+        task.examples(cohort, labels, [task.window], excluded)
+        examples = task.examples(cohort, labels, task.hours)
+        if not has_both_classes(examples.value):
+            raise SlanError(
+                f"Of {len(labels):,} labels, those still at risk at hour {task.hours[0]:g} do not "
+                "have both outcomes; use more stays."
+            )
+        snapshots = cohort.snapshots(examples, model.resolution)
+        results, step = run_steps(model.session, snapshots.steps), snapshots.step
+        risk, logit = results["risk"][step, 0], results["logit"][step, 0]
+        return cls(examples, risk, logit, snapshots.steps.static[step], dict(excluded))

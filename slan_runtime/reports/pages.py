@@ -1,0 +1,91 @@
+"""The two pages: patients' risks, and a model card."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ..errors import SlanError
+from ..inference.card import Card
+from ..inference.scores import Scores
+from ..schema.sensors import Sensor
+from ..timeline.arrays import run_starts
+from ..timeline.clock import HOUR
+from .plots import Plot, around
+
+MOST_PATIENTS = 200
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+_TEMPLATES.filters["short"] = "{:g}".format
+_TEMPLATES.globals["Plot"] = Plot
+
+
+@dataclass(frozen=True)
+class _Driver:
+    sensor: Sensor
+    effect: float
+    value: float
+    hours: np.ndarray
+    values: np.ndarray
+    usual: tuple[float, ...]
+    plot: Plot | None
+
+
+def patient_page(scores: Scores) -> str:
+    """A section per stay, the highest latest risk first."""
+    if len(scores.scored) > MOST_PATIENTS:
+        raise SlanError(
+            f"A report holds at most {MOST_PATIENTS} stays, and there are {len(scores.scored):,}; "
+            "score a ward at a time."
+        )
+    latest = scores.table(last=True)
+    order = np.argsort(-latest["risk"].to_numpy(), kind="stable")
+    stays = [latest.iloc[row].to_dict() | _course(scores, scores.scored[row]) for row in order]
+    template = _TEMPLATES.get_template("patients.html")
+    return template.render(
+        card=scores.card, digest=scores.session.digest, stays=stays, account=scores.account.lines()
+    )
+
+
+def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
+    """From the result of `evaluate`."""
+    return _TEMPLATES.get_template("model_card.html").render(
+        card=card, digest=digest, result=result
+    )
+
+
+def _course(scores: Scores, stay: int) -> dict[str, Any]:
+    own, steps = scores.steps[np.array([stay])], scores.steps.steps_of(np.array([stay]))
+    hours, risk, status = own.time / HOUR, scores.results["risk"][steps], scores.status[steps]
+    span = (0, max(1.02 * hours[-1], scores.card.task.window / 8))
+    top = min(
+        1, 1.15 * max(risk.max(), *(alert.threshold for alert in scores.card.calibration.alerts))
+    )
+    plot = Plot(960, 270, span, (0, top), right=96)
+    starts = np.flatnonzero(run_starts(status == 0))
+    lines = [
+        (status[first] == 0, plot.stairs(hours[first : stop + 1], risk[first : stop + 1]))
+        for first, stop in zip(starts, [*starts[1:], len(risk)], strict=True)
+    ]
+
+    found, drivers = scores.effects.strongest(stay, raising=6, lowering=3), []
+    for index, effect, value in zip(found.sensor, found.effect, found.value, strict=True):
+        sensor, rows, usual = (
+            scores.schema.inputs[index],
+            own.sensor == index,
+            scores.card.profiles[index].quartiles,
+        )
+        small = None if sensor.static else Plot(290, 116, span, around([*own.value[rows], *usual]))
+        drivers.append(
+            _Driver(
+                sensor, effect, value, hours[own.step_of_row[rows]], own.value[rows], usual, small
+            )
+        )
+    return {"plot": plot, "lines": lines, "drivers": drivers, "sensors_seen": own.sensors_seen[-1]}

@@ -1,0 +1,77 @@
+"""Inputs that nearly determine the label. On real data that is a leak, not a discovery."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from slan_runtime import SlanError
+from slan_runtime.evaluation.metrics import ranking
+from slan_runtime.schema.sensors import Schema
+from slan_runtime.timeline.arrays import narrowed, run_starts
+from slan_runtime.timeline.labels import Examples
+from slan_runtime.timeline.measurements import Measurements
+
+from .inputs import matches
+
+_AUROC, _PRECISION = 0.98, 0.97
+_FEWEST = 10
+"""Stays of each class, below which a perfect split may well be chance."""
+
+
+def refuse_giveaways(
+    readings: Measurements,
+    examples: Examples,
+    judged: np.ndarray,
+    schema: Schema,
+    allow: Sequence[str],
+) -> None:
+    """Look at each stay as it was at the last of its `judged` examples."""
+    examples = examples[judged]
+    examples = examples[np.roll(run_starts(examples.stay), -1)]
+    outcome, until = np.full((2, readings.stay.max() + 1), -1)
+    outcome[examples.stay], until[examples.stay] = examples.value, examples.time
+    readings = readings[readings.time <= until[readings.stay]]
+    readings = readings[narrowed(readings.sensor).argsort(kind="stable")]
+    bounds = np.searchsorted(readings.sensor, np.arange(len(schema.inputs) + 1))
+    for index, sensor in enumerate(schema.inputs):
+        own = readings[bounds[index] : bounds[index + 1]]
+        if not len(own) or matches(sensor, allow):
+            continue
+        if evidence := _evidence(own, outcome, bool(sensor.categories)):
+            raise SlanError(
+                f"{sensor.name} nearly determines the label: {evidence}. It was probably recorded "
+                f"with the outcome in view. Give --exclude '{sensor.name}' to leave it out, or "
+                f"--allow '{sensor.name}' if it really is known that early."
+            )
+
+
+def _evidence(own: Measurements, outcome: np.ndarray, categorical: bool) -> str | None:
+    summary = pd.Series(own.value).groupby(own.stay).agg(["last", "mean", "min", "max", "count"])
+    everyone, positives = np.flatnonzero(outcome >= 0), (outcome == 1).sum()
+    labels = outcome[summary.index]
+    views = {"count": (outcome[everyone], summary["count"].reindex(everyone, fill_value=0))}
+    if 2 * labels.sum() >= positives:
+        views |= {
+            f"{name} value": (labels, summary[name]) for name in ("last", "mean", "min", "max")
+        }
+    for name, (classes, feature) in views.items():
+        if np.bincount(classes, minlength=2).min() >= _FEWEST:
+            auroc = ranking(classes, feature.to_numpy(np.float64))["auroc"]
+            if max(auroc, 1 - auroc) >= _AUROC:
+                return f"its {name} alone has an AUROC of {max(auroc, 1 - auroc):.3f}"
+
+    # A mark that only the positive stays get gives those away, even if many others lack it.
+    marks = {"that have it": labels}
+    if categorical or summary["last"].nunique() <= 2:
+        marks |= {
+            f"where it is {v:g}": labels[summary["last"] == v] for v in summary["last"].unique()
+        }
+    for name, marked in marks.items():
+        if (
+            len(marked) >= max(2 * _FEWEST, positives / 5)
+            and marked.mean() >= _PRECISION
+            and 2 * positives <= len(everyone)
+        ):
+            return f"{marked.sum():,} of the {len(marked):,} stays {name} are positive"
+    return None
