@@ -15,7 +15,10 @@ from slan_runtime.atomic import write_atomically
 if TYPE_CHECKING:
     from slan_runtime.inference.model import Model
 
-SIMULATED = "SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real ones."
+SIMULATED = (
+    "SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real "
+    "ones."
+)
 _EXTRAS = {"train": ("torch", "numba", "onnxscript")}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -49,7 +52,8 @@ def has_extra(extra: str) -> bool:
 def require_extra(extra: str) -> None:
     if not has_extra(extra):
         raise SlanError(
-            f"This needs the `{extra}` extra; in slan's source folder, run: pip install '.[{extra}]'"
+            f"This needs the `{extra}` extra; in slan's source folder, run: pip install "
+            f"'.[{extra}]'"
         )
 
 

@@ -66,9 +66,8 @@ def evaluate(
 def _print(result: dict[str, Any]) -> None:
     when = f" at risk at hour {result['hour']:g}" if result["hour"] else ""
     print(
-        "{stays:,} stays{0} (split: {split}); observed {prevalence:.1%}, mean risk {mean_risk:.1%}.".format(
-            when, **result
-        )
+        f"{result['stays']:,} stays{when} (split: {result['split']}); observed "
+        f"{result['prevalence']:.1%}, mean risk {result['mean_risk']:.1%}."
     )
     for reason, count in result["excluded"].items():
         print(f"Excluded {count:,}: {reason}.")

@@ -23,7 +23,8 @@ def info(
         f"Predicts: {card.task.describe()}.",
         describe_steps(card.resolution),
         f"A meaningful risk needs {card.fewest_sensors} different sensors.",
-        f"Trained: {origin.created}, slan {origin.version}, {origin.architecture}, recipe {origin.recipe}, seed {origin.seed}, {origin.members} member(s).",
+        f"Trained: {origin.created}, slan {origin.version}, {origin.architecture}, recipe "
+        f"{origin.recipe}, seed {origin.seed}, {origin.members} member(s).",
         *([f"Data: {origin.credit}."] if origin.credit else []),
         *card.cohort.lines(),
         *card.result_lines(),

@@ -56,7 +56,7 @@ def print_trend(scores: Scores, last: bool, explain: bool) -> None:
 
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:
     """The strongest of each scored stay."""
-    for stay in scores.scored:
+    for stay in scores.scored.tolist():
         found = scores.effects.strongest(stay, raising=5, lowering=3)
         sensors = [scores.schema.inputs[index] for index in found.sensor]
         yield [
@@ -89,7 +89,7 @@ def print_csv(scores: Scores, last: bool, explain: bool) -> None:
         result["drivers"] = pd.Series(cells, None if last else scores.latest, "str")
     text = {
         name: result[name].str.replace(_FORMULA, r"'\1", regex=True)
-        for name in result.select_dtypes("str")
+        for name in map(str, result.select_dtypes("str"))
     }
     _portable(result.assign(**text)).to_csv(sys.stdout, index=False, lineterminator="\n")
 
@@ -108,7 +108,7 @@ def _portable(result: pd.DataFrame) -> pd.DataFrame:
     result = result.round({"risk": 8, "spread": 8, "hours": 7})
     if pd.api.types.is_numeric_dtype(result["time"]):
         return result.round({"time": 7})
-    zone = "UTC" if result["time"].dt.tz else "naive"
+    zone: Any = "UTC" if result["time"].dt.tz else "naive"
     times = result["time"].to_numpy("datetime64[ms]")
-    unit = "ms" if (times.astype(np.int64) % 1000).any() else "s"
+    unit: Any = "ms" if (times.astype(np.int64) % 1000).any() else "s"
     return result.assign(time=np.datetime_as_string(times, unit, zone))

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -71,7 +71,7 @@ def train(
 
     from .progress import TrainingProgress
 
-    tables = {
+    tables: dict[str, Any] = {
         "sources": {
             "data": [_absolute(path) for path in data] if data else None,
             "stays": stays and _absolute(stays),

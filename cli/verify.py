@@ -56,5 +56,6 @@ def verify(
     print_table(("check", "largest difference", "result"), rows)
     if not all(difference <= TOLERANCE for difference in results.values()):
         raise SlanError(
-            f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it again."
+            f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it "
+            "again."
         )

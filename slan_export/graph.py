@@ -4,6 +4,7 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 import torch
@@ -42,7 +43,8 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
     graph = program.model.graph
     calibration = [graph.initializers[name] for name in ("calibration_scale", "calibration_shift")]
     graph.inputs.extend(calibration)
-    program.optimize()
+    with _quiet():
+        program.optimize()
     for initializer in calibration:
         graph.inputs.remove(initializer)
 
@@ -50,15 +52,8 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
     proto.ir_version = IR_VERSION
     # The exporter notes each node's source line, with the paths of this machine.
     body = proto.graph
-    for part in (
-        proto,
-        body,
-        *body.node,
-        *body.input,
-        *body.output,
-        *body.value_info,
-        *body.initializer,
-    ):
+    parts: list[Any] = [proto, body, *body.node, *body.input, *body.output, *body.value_info]
+    for part in (*parts, *body.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return proto, successors

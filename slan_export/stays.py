@@ -60,7 +60,7 @@ def _typical(scaling: Scaling, count: int, random: np.random.Generator) -> np.nd
     for index, (base, (left, width, rise)) in enumerate(
         zip(scaling.base.numpy(), scaling.segments.numpy(), strict=True)
     ):
-        used = max(np.count_nonzero(rise), 1)
+        used = max(int(np.count_nonzero(rise)), 1)
         knots = np.append(left[:used], left[used - 1] + width[used - 1])
         scores = base + np.append(0, rise[:used].cumsum())
         beyond = (random.random(count) < 0.02) * random.normal(0, knots[-1] - knots[0], count)

@@ -8,7 +8,8 @@ from .logistic import logistic_fit, logit, sigmoid
 
 SENSITIVITIES = {"watch": 0.8, "high": 0.5}
 _PULL = 5.0
-"""About the weight of forty stays: enough to steady a fit on a small sample, and soon outweighed."""
+"""About the weight of forty stays: enough to steady a fit on a small sample, and soon outweighed.
+"""
 
 
 def calibrate(

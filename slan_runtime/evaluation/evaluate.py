@@ -30,7 +30,8 @@ _AGES = {
 }
 _FEWEST_PER_CLASS = 5
 _QUIET_SHARE = 1 / 12
-"""Of the window: how long a risk must have been below a threshold for a crossing to be a new alert."""
+"""Of the window: how long a risk must have been below a threshold for a crossing to be a new alert.
+"""
 
 Result = dict[str, Any]
 """It goes to JSON as it is; docs/evaluation.md lists its keys."""

@@ -28,7 +28,8 @@ class Site:
     digest: str
     trained_on: bool
     has_split: bool
-    """Whether its split is the data's own or one that the model has seen, and not just drawn now."""
+    """Whether its split is the data's own or one that the model has seen, and not just drawn now.
+    """
 
     @classmethod
     def of(cls, model: Model, records: Records, account: Account) -> Site:

@@ -98,7 +98,10 @@ class Card(msgspec.Struct, frozen=True):
         held_out = (
             "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}."
         )
-        alert = "Alert {0.name} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, precision {0.precision:.0%}."
+        alert = (
+            "Alert {0.name} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, "
+            "precision {0.precision:.0%}."
+        )
         lines = [
             held_out.format(split.capitalize(), **figures)
             for split, figures in self.metrics.items()
@@ -109,7 +112,8 @@ class Card(msgspec.Struct, frozen=True):
     def levels(self) -> tuple[str, ...]:
         return (NO_ALERT, *(alert.name for alert in self.calibration.alerts))
 
-    # These two take one step's numbers or arrays of them, and are plain arithmetic to be quick on both.
+    # These two take one step's numbers or arrays of them, and are plain arithmetic to be quick on
+    # both.
 
     def status(self, time: Any, sensors_seen: Any) -> Any:
         """An index into `STATUSES`."""

@@ -64,7 +64,9 @@ class Model:
         return self.run(data, stays=stays).table(last=last)
 
     def explain(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> pd.DataFrame:
-        """A row per stay and measured input: its effect on the latest risk, and its latest value."""
+        """A row per stay and measured input: its effect on the latest risk, and its
+        latest value.
+        """
         return self.run(data, stays=stays).drivers()
 
     def run(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> Scores:

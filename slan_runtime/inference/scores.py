@@ -57,7 +57,9 @@ class Scores:
         )
 
     def drivers(self) -> pd.DataFrame:
-        """By stay, from the input that raises the latest risk most to the one that lowers it most."""
+        """By stay, from the input that raises the latest risk most to the one that lowers
+        it most.
+        """
         found, inputs = self.effects, self.schema.inputs
         columns = {
             "sensor": pd.array([sensor.name for sensor in inputs], "str")[found.sensor],

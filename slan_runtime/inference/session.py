@@ -21,7 +21,8 @@ class Session:
         self.digest = stated_digest(content, name)
         if seal(content) != content:
             raise SlanError(
-                f"{name} does not match its digest: it is damaged or was altered. Copy or export it again."
+                f"{name} does not match its digest: it is damaged or was altered. Copy or export "
+                "it again."
             )
         try:
             self._session, self.device = open_session(content, device)
@@ -60,6 +61,9 @@ class Session:
 
     def self_check(self) -> float:
         """The largest difference from the risks that the file expects for its embedded stay."""
+        return float(np.abs(self.embedded_risks() - self.manifest.check.risk).max())
+
+    def embedded_risks(self) -> np.ndarray:
         stay, state, risks = self.manifest.check, self.new_state(1), []
         for values, static, dt in zip(stay.values, stay.static, stay.dt, strict=True):
             row, facts = np.array([values], np.float32), np.array([static], np.float32)
@@ -67,4 +71,4 @@ class Session:
                 row, ~np.isnan(row), np.array([dt], np.float32), facts, state
             )
             risks.append(risk[0])
-        return float(np.abs(np.array(risks) - stay.risk).max())
+        return np.array(risks)

@@ -46,7 +46,8 @@ class LabelTable:
         """
         if missing := [column for column in columns if column not in self.sheet.others]:
             raise SlanError(
-                f"{self.sheet.name} has no column {listing(missing)}; it has {listing(self.sheet.others, 20)}."
+                f"{self.sheet.name} has no column {listing(missing)}; it has "
+                f"{listing(self.sheet.others, 20)}."
             )
         chosen = columns or [column for column in self.sheet.others if is_score(column)]
         found = {column: cells.values(self.sheet, column)[0] for column in chosen}
@@ -90,7 +91,8 @@ class LabelTable:
         fresh = (stay >= 0) & ~frame.duplicated().to_numpy()
         if (again := frame[fresh].duplicated(["stay", "time"])).any():
             raise SlanError(
-                f"{sheet.where(int(again.idxmax()))}: an earlier row gives this stay the opposite "
+                f"{sheet.where(again.index[again][0])}: an earlier row gives this stay the "
+                "opposite "
                 "label; keep one, or add a time column for a label that changes."
             )
         return labels[fresh]

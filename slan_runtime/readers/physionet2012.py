@@ -69,7 +69,7 @@ def as_labels(sheets: Sequence[Sheet], rows: Rows, account: Account) -> Sheet:
         split[order] = stratified_split(
             outcomes.frame[OUTCOME].to_numpy()[order] == "1", _SPLIT_SEED
         )
-        names = [Split(part).name for part in split]
+        names = [Split(part).name for part in split.tolist()]
         outcomes = Sheet(outcomes.frame.assign(split=names), outcomes.file, outcomes.line)
 
     observed = (rows.time > 0) | ~rows.name.isin(_DESCRIPTORS)

@@ -84,7 +84,9 @@ class Records:
         return split
 
     def _admissions(self) -> np.ndarray:
-        """The start of each label's stay. Labels of no stay are never used, and get the earliest."""
+        """The start of each label's stay. Labels of no stay are never used, and get the
+        earliest.
+        """
         if not self.dated:
             raise SlanError("A split by date needs dates; give --stays with each stay's start.")
         start = self.stays.start.copy()
@@ -202,7 +204,14 @@ def read_records(
     else:
         table, owner = StayTable.implied_by(rows)
         return Records(rows, owner, clock, table, label_table, credit, limits)
-    return Records(rows, table.assign(rows, clock), clock, table, label_table, credit, limits)
+    owner = table.assign(rows, clock)
+    if (owner < 0).all():
+        raise SlanError(
+            f"{table.source}: no {'stay' if stays is not None else 'label'} matches a patient. It has "
+            f"{listing(table.patient, 3)}, and the measurements have {listing(rows.patient.categories, 3)}; "
+            "use the same identifiers in both."
+        )
+    return Records(rows, owner, clock, table, label_table, credit, limits)
 
 
 def _sheets(tables: Sequence[Table], skip: Sequence[Table | None] = ()) -> Iterable[Sheet]:

@@ -52,7 +52,7 @@ class StayTable:
         timed = self.clock is clock and (self.start != NEVER).all()
         # Elapsed times in rows that name their stay may well restart with each stay.
         if not timed or (named and clock is Clock.ELAPSED):
-            return find_stays(self.patient, self.name, rows.patient, rows.stay, rows.file[0])
+            return find_stays(self.patient, self.name, rows.patient, rows.stay, str(rows.file[0]))
 
         patient, names = pd.factorize(self.patient)
         order = sort_order(patient, self.start - self.start.min())
@@ -82,7 +82,9 @@ def find_stays(
     stay: pd.Categorical,
     source: str,
 ) -> np.ndarray:
-    """The position, or −1, of each (patient, stay) among stays with these `patients` and `names`."""
+    """The position, or −1, of each (patient, stay) among stays with these `patients` and
+    `names`.
+    """
     if (names != "").all() and (stay != "").all():
         if pd.Index(names).is_unique:
             found = pd.Index(names).get_indexer(stay.categories)[stay.codes]

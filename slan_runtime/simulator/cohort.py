@@ -53,7 +53,7 @@ def simulate(stays: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         {
             "patient": pd.Categorical.from_codes(stay, pd.Index(names)),
             "time": time.round(4),
-            "sensor": pd.Categorical.from_codes(sensor, pd.Index(sensors)),
+            "sensor": pd.Categorical.from_codes(sensor, pd.Index(np.array(sensors))),
             "value": value,
         }
     ).iloc[np.lexsort((time, stay))]

@@ -15,7 +15,8 @@ from .augment import Recharting
 from .dataset import Dataset
 
 DROPOUT_MASKS = 4096
-"""Rows pick their dropout from this many masks, since drawing each its own would double an epoch."""
+"""Rows pick their dropout from this many masks, since drawing each its own would double an epoch.
+"""
 
 
 class Epochs:
@@ -37,7 +38,9 @@ class Epochs:
     def draw(
         self, random: np.random.Generator, room: Callable[[int], int] = int
     ) -> Iterator[Arrays]:
-        """The fields of `Packed`, each logit's `target` and `weight`, and any `noise` and `masks`."""
+        """The fields of `Packed`, each logit's `target` and `weight`, and any `noise` and
+        `masks`.
+        """
         settings, steps = self._settings, self.charts.draw(random)
         read, target, weight = self._targets(latest_step(steps, self._dataset.examples))
         read_bounds = np.searchsorted(read, steps.stay_bounds)
@@ -61,7 +64,9 @@ class Epochs:
             yield arrays
 
     def _targets(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The steps to read. Examples that fall on one step share a read, as their weighted mean."""
+        """The steps to read. Examples that fall on one step share a read, as their
+        weighted mean.
+        """
         used = np.flatnonzero(step >= 0)
         examples, starts = self._dataset.examples[used], np.flatnonzero(run_starts(step[used]))
         weight = np.add.reduceat(self._weight[used], starts)

@@ -66,7 +66,7 @@ class Dataset:
         digest = hashlib.sha256(repr((self.schema.inputs, self.task, self.summary)).encode())
         for table in (self.readings, self.examples, self.validation.examples):
             for column in table.columns():
-                digest.update(np.ascontiguousarray(column))
+                digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
 
 

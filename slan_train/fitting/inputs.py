@@ -43,7 +43,8 @@ def choose_inputs(
     outcome = records.require_labels().outcome
     if schema.find(outcome):
         raise SlanError(
-            f"The label {outcome!r} is also among the inputs, so a model would only copy it; remove "
+            f"The label {outcome!r} is also among the inputs, so a model would only copy it; "
+            "remove "
             f"it from the measurements, or give --exclude {outcome}."
         )
     suspect = [s for s in schema.inputs if named_like_outcome(s) and not matches(s, settings.allow)]

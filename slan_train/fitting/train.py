@@ -125,7 +125,10 @@ def _complete(run: Run, dataset: Dataset, progress: Progress, device: torch.devi
         credit=dataset.credit,
     )
     last_hour_only = settings.training.last_hour_share == 1 and not dataset.timed
-    warning = f"It was trained for hour {dataset.task.window:g} alone, so earlier risks are not calibrated."
+    warning = (
+        f"It was trained for hour {dataset.task.window:g} alone, so earlier risks are not "
+        "calibrated."
+    )
     card = Card(
         sensors=dataset.schema.inputs,
         lookalikes=dataset.lookalikes,

@@ -65,11 +65,8 @@ def backward(
         *tape,
     )
     torch.autograd.graph.increment_version(tape.gates)  # overwritten, so a second pass must raise
-    return (
-        tape.decay,
-        tape.gates,
-        tape.share @ tape.c_m if aggregation == "attention" else attention,
-    )
+    rows = int(batch.step_bounds[-1]) if aggregation == "attention" else 0
+    return tape.decay, tape.gates, tape.share[:rows] @ tape.c_m[:rows]
 
 
 def _recur(

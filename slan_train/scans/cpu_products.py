@@ -17,9 +17,9 @@ def deal(bounds: np.ndarray, workers: int) -> np.ndarray:
     """A worker for each range: the longest first, each to whoever has least so far."""
     sizes = bounds[1:] - bounds[:-1]
     worker, burden = np.zeros(len(sizes), np.int64), np.zeros(workers, np.int64)
-    for item in np.argsort(-sizes):
-        worker[item] = burden.argmin()
-        burden[worker[item]] += sizes[item]
+    for job in np.argsort(-sizes):
+        worker[job] = burden.argmin()
+        burden[worker[job]] += sizes[job]
     return worker
 
 
@@ -34,7 +34,9 @@ def multiply(
     out: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """out[r] = x[r] @ weight[sensor] for r in rows[first:stop], with weights stacked as [S · K, O]."""
+    """out[r] = x[r] @ weight[sensor] for r in rows[first:stop], with weights stacked as [S
+    · K, O].
+    """
     size, last = x.shape[1], stop - 1
     for n in range(first, stop, 4):
         r0, r1, r2, r3 = (

@@ -102,7 +102,7 @@ def _blocks(size: int, columns: int, rows: int) -> dict[str, int]:
     block = min(max(next_power_of_2(columns), 16), 64)
     return {
         "K": size,
-        "O": columns,
+        "COLUMNS": columns,
         "BLOCK_N": rows,
         "BLOCK_K": 16,
         "BLOCK_O": block,

@@ -20,7 +20,7 @@ def product(
     k_stride: tensor,
     o_stride: tensor,
     K: constexpr,
-    O: constexpr,
+    COLUMNS: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
     BLOCK_O: constexpr,
@@ -40,9 +40,11 @@ def product(
             k = k0 + tl.arange(0, BLOCK_K)
             a = tl.load(x + r * K + k[None, :], (k < K)[None, :], 0.0)
             at = weight + sensor * sensor_stride + k[:, None] * k_stride + o[None, :] * o_stride
-            b = tl.load(at, (k < K)[:, None] & (o < O)[None, :], 0.0)
+            b = tl.load(at, (k < K)[:, None] & (o < COLUMNS)[None, :], 0.0)
             total = tl.dot(a, b, total, input_precision="ieee")
-        tl.store(out + r * O + o[None, :], total, (n < stop)[:, None] & (o < O)[None, :])
+        tl.store(
+            out + r * COLUMNS + o[None, :], total, (n < stop)[:, None] & (o < COLUMNS)[None, :]
+        )
 
 
 @triton.jit
@@ -53,7 +55,7 @@ def outer(
     bounds: tensor,
     out: tensor,
     K: constexpr,
-    O: constexpr,
+    COLUMNS: constexpr,
     BLOCK_N: constexpr,
     BLOCK_K: constexpr,
     BLOCK_O: constexpr,
@@ -68,7 +70,9 @@ def outer(
         n = start + tl.arange(0, BLOCK_N)
         r = tl.load(rows + n, n < stop, 0).to(tl.int64)
         a = tl.load(x + r[None, :] * K + k[:, None], (n < stop)[None, :] & (k < K)[:, None], 0.0)
-        b = tl.load(y + r[:, None] * O + o[None, :], (n < stop)[:, None] & (o < O)[None, :], 0.0)
+        b = tl.load(
+            y + r[:, None] * COLUMNS + o[None, :], (n < stop)[:, None] & (o < COLUMNS)[None, :], 0.0
+        )
         total = tl.dot(a, b, total, input_precision="ieee")
-    at = out + (sensor * K + k[:, None]) * O + o[None, :]
-    tl.store(at, total, (k < K)[:, None] & (o < O)[None, :])
+    at = out + (sensor * K + k[:, None]) * COLUMNS + o[None, :]
+    tl.store(at, total, (k < K)[:, None] & (o < COLUMNS)[None, :])

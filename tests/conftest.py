@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import SMALL, train_run
+
+import slan_runtime
+from slan_export.export import export
+from slan_runtime.simulator.cohort import simulate
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SLAN_DATA" not in os.environ:
+        pytest.skip("SLAN_DATA does not name a folder of public data")
+    return Path(os.environ["SLAN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """A folder with measurements.csv and labels.csv of 400 simulated patients."""
+    folder = tmp_path_factory.mktemp("cohort")
+    measurements, labels = simulate(400, seed=7)
+    measurements.to_csv(folder / "measurements.csv", index=False)
+    labels.to_csv(folder / "labels.csv", index=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(cohort, tmp_path_factory):
+    return train_run(
+        cohort,
+        tmp_path_factory.mktemp("trained") / "runs" / "one",
+        model=SMALL,
+        training={"epochs": 4},
+    )
+
+
+@pytest.fixture(scope="session")
+def model_file(run):
+    path = run.folder.parents[1] / "slan_step.onnx"
+    export(run, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(model_file):
+    return slan_runtime.load(model_file, "cpu")

@@ -1,0 +1,139 @@
+"""Invariant 1, one answer; and the scoring half of invariant 2, no peeking."""
+
+import datetime as dt
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import INPUTS
+
+from slan_runtime import SlanError
+from slan_runtime.inference.batches import run_steps
+from slan_runtime.readers.records import read_records
+from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.clock import HOUR
+from slan_runtime.timeline.cohort import Moments
+
+COLUMNS = ["time", "sensor", "value", "status", "available"]
+ANCHOR = (0.0, "Temp", 37.0, "final", 0.0)
+
+
+@st.composite
+def reading(draw):
+    time = draw(
+        st.sampled_from([0, 0.25, 0.5, 1, 1.75, 2, 9]) | st.integers(0, 240).map(lambda n: n / 4)
+    )
+    sensor = draw(st.sampled_from(["HR", "Urine", "BUN", "Age"]))
+    value = draw(st.sampled_from([20.0, 64.1, 110.0, -3.0]))
+    status = draw(st.sampled_from(["final"] * 4 + ["corrected", "withdrawn"]))
+    return time, sensor, value, status, time + draw(st.sampled_from([0, 0, 0.5, 3]))
+
+
+readings = st.lists(reading(), max_size=60)
+
+
+def table(rows, patient="A"):
+    return pd.DataFrame([ANCHOR, *rows], columns=COLUMNS).assign(patient=patient)
+
+
+@given(readings, st.randoms())
+def test_order_resends_and_the_split_across_calls_change_nothing(model, rows, random):
+    expected = model.score(table(rows), last=True).iloc[0]
+    arrivals = [ANCHOR, *rows, *random.sample(rows, len(rows) // 2)]
+    random.shuffle(arrivals)
+
+    patient = model.admit(0)
+    for time, sensor, value, status, available in arrivals:
+        result = patient.update(time, {sensor: value}, status=status, available=available)
+    assert result.risk == pytest.approx(expected["risk"], abs=1e-5)
+    assert (result.hours, result.status) == (expected["hours"], expected["status"])
+    assert model.score(table(arrivals), last=True)["risk"][0] == pytest.approx(
+        expected["risk"], abs=1e-5
+    )
+
+
+@given(readings, st.lists(readings, min_size=1, max_size=3))
+def test_batch_neighbours_change_nothing(model, rows, neighbours):
+    together = model.score(
+        pd.concat([*(table(other, str(n)) for n, other in enumerate(neighbours)), table(rows)])
+    )
+    np.testing.assert_allclose(
+        together[together["patient"] == "A"]["risk"], model.score(table(rows))["risk"], atol=1e-5
+    )
+
+
+@given(readings)
+def test_the_risk_at_a_step_uses_nothing_later(model, rows):
+    whole = model.score(table(rows))
+    for _, step in whole.iloc[:: max(len(whole) // 3, 1)].iterrows():
+        so_far = model.score(table([row for row in rows if row[0] <= step["hours"]]), last=True)
+        assert so_far["risk"][0] == pytest.approx(step["risk"], abs=1e-5)
+
+
+@given(readings, st.sets(st.sampled_from([0, 0.3, 0.5, 1, 2, 4, 9, 30]), min_size=1))
+def test_a_snapshot_holds_exactly_what_was_available_then(model, rows, hours):
+    cohort = read_records([table(rows)], model.schema, Account()).cohort(model.schema, Account())
+    times = np.array([round(hour * HOUR) for hour in sorted(hours)])
+    snapshots = cohort.snapshots(Moments(np.zeros(len(times), np.int32), times), model.resolution)
+    risks = run_steps(model.session, snapshots.steps)["risk"][snapshots.step, 0]
+    for hour, risk in zip(sorted(hours), risks, strict=True):
+        known = model.score(table([row for row in rows if row[-1] <= hour]), last=True)
+        assert risk == pytest.approx(known["risk"][0], abs=1e-5)
+
+
+def test_a_late_result_replays_a_long_stay(model):
+    rows = [(hour, "HR", 70.0 + hour % 40, "final", hour) for hour in range(150)]
+    patient = model.admit(0, Temp=37.0)
+    for hour, _, value, *_ in rows:
+        patient.update(hour, {"HR": value})
+    for hour in (140, 64, 63, 0):
+        before = patient.update(149, {}).risk
+        rows.append((hour, f"{'BUN' if hour % 2 else 'Na'}", 100.0 + hour / 2, "final", hour))
+        after = patient.update(hour, {rows[-1][1]: rows[-1][2]}).risk
+        assert after != before
+        assert after == pytest.approx(model.score(table(rows), last=True)["risk"][0], abs=1e-5)
+
+
+def test_patients_on_threads_share_a_model_and_nothing_else(model):
+    def course(rate):
+        patient = model.admit(dt.datetime(2026, 3, 1, 8), Age=71, Gender="M")
+        return [
+            patient.update(dt.datetime(2026, 3, 1, hour), {"HR": rate}).risk
+            for hour in range(9, 20)
+        ]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(course, range(50, 150, 10))) == list(map(course, range(50, 150, 10)))
+
+
+def test_an_update_reports_what_it_left_out_and_a_refused_one_changes_nothing(model):
+    patient = model.admit(0, Age=60)
+    result = patient.update(1, {"HR": 90, "pH": 735, "K": "hemolysed", "Na": math.nan})
+    assert set(result.left_out) == {"pH", "K", "Na"}
+    with pytest.raises(SlanError, match="'Lactat' is no input"):
+        patient.update(2, {"HR": 150, "Lactat": 9})
+    with pytest.raises(SlanError, match="mix elapsed hours with dates"):
+        patient.update("2026-01-01 10:00", {"HR": 150})
+    assert patient.update(2, {}).risk == result.risk
+    with pytest.raises(SlanError, match="Age = 300"):
+        model.admit(0, Age=300)
+
+
+def test_too_little_data_and_a_late_hour_are_marked_and_never_alert(model):
+    frame = pd.read_csv(INPUTS / "clean.csv")
+    frame["time"] += 1
+    extra = pd.DataFrame({"time": [0, 49], "sensor": ["GCS", "Lactate"], "value": [3, 15]})
+    result = model.score(pd.concat([frame, extra]))
+    assert result["status"].iloc[[0, -2, -1]].tolist() == ["insufficient_data", "ok", "past_window"]
+    assert result["risk"].iloc[-1] > model.card.calibration.alerts[0].threshold
+    assert result["alert"].iloc[[0, -1]].tolist() == ["none", "none"]
+
+
+def test_time_alone_does_not_move_the_risk(model):
+    patient = model.admit(0, Age=70)
+    before = patient.update(1, {"HR": 100, "GCS": 9}).risk
+    assert [patient.update(hour, {"Age": 70}).risk for hour in (12, 48, 240)] == [before] * 3
