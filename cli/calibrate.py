@@ -16,6 +16,7 @@ def calibrate(
     model: options.Model = options.MODEL,
     labels: options.Labels = None,
     stays: options.Stays = None,
+    site: options.Site = None,
     task: options.Task = None,
     out: Annotated[Path, typer.Option(help="The new model file.")] = Path("slan_calibrated.onnx"),
     device: options.Device = "auto",
@@ -23,16 +24,14 @@ def calibrate(
     """Refit calibration and alert thresholds on a site's own data, without retraining."""
     from slan_runtime.evaluation.recalibrate import recalibrate
     from slan_runtime.inference.model import Model, model_bytes
-    from slan_runtime.readers.records import read_records
+    from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
 
     if out.exists():
         raise SlanError(f"{out} exists already; choose another --out.")
     loaded, account = open_model(model, device), Account()
-    records = read_records(
+    records = Reader(loaded.schema, account, site).records(
         data,
-        loaded.schema,
-        account,
         stays=stays,
         labels=labels,
         outcome=task,

@@ -34,7 +34,10 @@ def note(*lines: str) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    right: Collection[str] = (),
+    with_header: bool = True,
 ) -> None:
     """Aligned columns. Rich's tables take minutes for the rows of a whole cohort."""
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
@@ -42,7 +45,7 @@ def print_table(
     layout = "  ".join(
         f"{{:{'>' if n in right else '<'}{w}}}" for n, w in zip(header, widths, strict=True)
     )
-    sys.stdout.writelines(layout.format(*row).rstrip() + "\n" for row in table)
+    sys.stdout.writelines(layout.format(*row).rstrip() + "\n" for row in table[not with_header :])
 
 
 def has_extra(extra: str) -> bool:

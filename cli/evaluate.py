@@ -23,6 +23,7 @@ def evaluate(
     model: options.Model = options.MODEL,
     labels: options.Labels = None,
     stays: options.Stays = None,
+    site: options.Site = None,
     task: options.Task = None,
     split: Annotated[
         Literal["test", "all"] | None,
@@ -38,14 +39,12 @@ def evaluate(
 ) -> None:
     """Judge a model file on labelled data from any site."""
     from slan_runtime.evaluation.evaluate import evaluate
-    from slan_runtime.readers.records import read_records
+    from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
 
     loaded, account = open_model(model, device), Account()
-    records = read_records(
+    records = Reader(loaded.schema, account, site).records(
         data,
-        loaded.schema,
-        account,
         stays=stays,
         labels=labels,
         outcome=task,

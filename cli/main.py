@@ -6,7 +6,7 @@ import typer
 
 from slan_runtime import SlanError
 
-from . import calibrate, demo, evaluate, export, fetch, info, score, train, verify
+from . import calibrate, demo, evaluate, export, fetch, info, patients, score, train, verify
 from .console import note
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     calibrate.calibrate,
 ):
     app.command()(command)
+app.add_typer(patients.app, name="patients")
 
 
 def run() -> None:

@@ -20,6 +20,9 @@ Device = Annotated[
     Literal["auto", "cpu", "cuda"],
     typer.Option(help="auto is CUDA when it really loads; cuda never falls back."),
 ]
+Site = Annotated[
+    Path | None, typer.Option(help="A site.toml with local names, codes, units and conventions.")
+]
 Stays = Annotated[
     Path | None, typer.Option(help="A table of patient, stay, start, end and static features.")
 ]

@@ -18,6 +18,7 @@ def train(
     ] = None,
     labels: options.Labels = None,
     stays: options.Stays = None,
+    site: options.Site = None,
     task: options.Task = None,
     window: Annotated[
         float | None, typer.Option(help="Hours from admission that the model covers.")
@@ -75,6 +76,7 @@ def train(
         "sources": {
             "data": [_absolute(path) for path in data] if data else None,
             "stays": stays and _absolute(stays),
+            "site": site and _absolute(site),
             "labels": labels and _absolute(labels),
         },
         "data": {

@@ -19,11 +19,13 @@ def verify(
         list[Path] | None, typer.Option(help="Measurements whose stays to replay too.")
     ] = None,
     stays: options.Stays = None,
+    site: options.Site = None,
     sample: Annotated[int, typer.Option(min=1, help="The most stays of --data to replay.")] = 200,
     device: options.Device = "auto",
 ) -> None:
     """Prove that a model file is intact and computes what was trained."""
     from slan_runtime.inference.session import TOLERANCE
+    from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
 
     loaded = open_model(model, device)
@@ -39,7 +41,10 @@ def verify(
         note(f"Comparing with the float64 torch cell of {source.folder}.")
         account, given = Account(), None
         if data:
-            given = proof.sample_stays(loaded, data, stays, sample, account)
+            records = Reader(loaded.schema, account, site).records(data, stays=stays)
+            given = proof.sample_stays(
+                loaded, records.cohort(loaded.schema, account), sample, account
+            )
             note(*account.lines())
         results |= proof.verify(loaded, source, given)
     elif data:

@@ -1,13 +1,11 @@
 """Proof that a model file computes what a run trained."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from slan_runtime import SlanError
 from slan_runtime.inference.model import Model
-from slan_runtime.readers.records import Table, read_records
 from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.steps import Steps
 from slan_train.runs import Run
 
@@ -23,11 +21,8 @@ def source_run(model: Model) -> Run | None:
     )
 
 
-def sample_stays(
-    model: Model, data: Sequence[Table], stays: Table | None, most: int, account: Account
-) -> Steps:
-    """Up to `most` of the data's stays, spread evenly from the shortest to the longest."""
-    cohort = read_records(data, model.schema, account, stays=stays).cohort(model.schema, account)
+def sample_stays(model: Model, cohort: Cohort, most: int, account: Account) -> Steps:
+    """Up to `most` of the stays, spread evenly from the shortest to the longest."""
     steps = cohort.steps(model.resolution, account)
     by_length = np.argsort(steps.lengths, kind="stable")
     return steps[

@@ -29,6 +29,7 @@ class Sources(msgspec.Struct, frozen=True):
     data: tuple[str, ...] = ()
     stays: str | None = None
     labels: str | None = None
+    site: str | None = None
 
 
 class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

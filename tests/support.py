@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from slan_cli.main import run
-from slan_runtime.readers.records import read_records
+from slan_runtime.readers.tables import Reader
 from slan_runtime.schema.sensors import Schema, Sensor, icu_schema
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.arrays import offsets
@@ -81,10 +81,10 @@ def save(folder, measurements, labels):
     return folder
 
 
-def read(*tables, resolution=0, schema=None, **options):
+def read(*tables, resolution=0, schema=None, site=None, **options):
     """{(patient or stay, hours, input): value} of the steps, and the account."""
     account, schema = Account(), schema or icu_schema()
-    cohort = read_records(tables, schema, account, **options).cohort(schema, account)
+    cohort = Reader(schema, account, site).records(tables, **options).cohort(schema, account)
     steps = cohort.steps(round(resolution * HOUR), account)
     names = np.where(cohort.stays.name == "", cohort.stays.patient, cohort.stays.name)[
         steps.stay_of_step

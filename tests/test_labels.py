@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slan_runtime import SlanError
-from slan_runtime.readers.records import read_records
+from slan_runtime.readers.splitting import split_labels
+from slan_runtime.readers.tables import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import HOUR
@@ -21,14 +22,12 @@ def labelled(last_readings, **columns):
     """Patient n has a reading each hour up to last_readings[n]."""
     rows = [(n, hour, 80) for n, last in enumerate(last_readings) for hour in range(last + 1)]
     labels = pd.DataFrame({"patient": range(len(last_readings))} | columns)
-    records = read_records(
+    records = Reader(icu_schema(), Account()).records(
         [pd.DataFrame(rows, columns=["patient", "time", "HR"])],
-        icu_schema(),
-        Account(),
         labels=labels,
     )
     cohort = records.cohort(icu_schema(), Account())
-    return cohort, records.labels.attach(cohort, records.split(SplitRule()), Account())
+    return cohort, records.labels.attach(cohort, split_labels(records, SplitRule()), Account())
 
 
 def listed(examples):
@@ -69,11 +68,11 @@ def test_the_split_is_stratified():
 def test_a_split_by_date_tests_on_the_latest_patients():
     days = pd.date_range("2026-01-01", periods=25)[::-1]
     rows = pd.DataFrame({"patient": range(25), "time": days, "HR": 80})
-    records = read_records(
-        [rows], icu_schema(), Account(), labels=rows[["patient"]].assign(death=0)
+    records = Reader(icu_schema(), Account()).records(
+        [rows], labels=rows[["patient"]].assign(death=0)
     )
     assert (
-        records.split(SplitRule("date")).tolist()
+        split_labels(records, SplitRule("date")).tolist()
         == [Split.TEST] * 5 + [Split.VALIDATION] * 4 + [Split.TRAIN] * 16
     )
 
@@ -82,7 +81,7 @@ def test_a_patient_in_two_of_the_given_splits_is_refused():
     rows = pd.DataFrame({"patient": ["A", "A"], "stay": [1, 2], "time": 0, "HR": 80})
     labels = pd.DataFrame({"stay": [1, 2], "death": [0, 1], "split": ["train", "test"]})
     with pytest.raises(SlanError, match="patient A is in two splits"):
-        read_records([rows], icu_schema(), Account(), labels=labels).split(SplitRule())
+        split_labels(Reader(icu_schema(), Account()).records([rows], labels=labels), SplitRule())
 
 
 def test_a_stay_counts_only_while_its_record_goes_on_and_before_its_event():

@@ -1,6 +1,7 @@
 """Invariant 1, one answer; and the scoring half of invariant 2, no peeking."""
 
 import datetime as dt
+import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from support import INPUTS
 
 from slan_runtime import SlanError
 from slan_runtime.inference.batches import run_steps
-from slan_runtime.readers.records import read_records
+from slan_runtime.readers.tables import Reader
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.cohort import Moments
@@ -27,7 +28,7 @@ def reading(draw):
     time = draw(
         st.sampled_from([0, 0.25, 0.5, 1, 1.75, 2, 9]) | st.integers(0, 240).map(lambda n: n / 4)
     )
-    sensor = draw(st.sampled_from(["HR", "Urine", "BUN", "Age"]))
+    sensor = draw(st.sampled_from(["HR", "Urine", "BUN", "Age", "Creatinine"]))
     value = draw(st.sampled_from([20.0, 64.1, 110.0, -3.0]))
     status = draw(st.sampled_from(["final"] * 4 + ["corrected", "withdrawn"]))
     return time, sensor, value, status, time + draw(st.sampled_from([0, 0, 0.5, 3]))
@@ -49,10 +50,38 @@ def test_order_resends_and_the_split_across_calls_change_nothing(model, rows, ra
     patient = model.admit(0)
     for time, sensor, value, status, available in arrivals:
         result = patient.update(time, {sensor: value}, status=status, available=available)
-    assert result.risk == pytest.approx(expected["risk"], abs=1e-5)
+    assert result.risk == pytest.approx(expected["risk"], abs=1e-5, nan_ok=True)
     assert (result.hours, result.status) == (expected["hours"], expected["status"])
     assert model.score(table(arrivals), last=True)["risk"][0] == pytest.approx(
-        expected["risk"], abs=1e-5
+        expected["risk"], abs=1e-5, nan_ok=True
+    )
+
+
+@given(rows=readings, random=st.randoms(), dated=st.booleans())
+def test_a_store_gives_the_same_across_any_split_of_calls_and_restarts(
+    model, tmp_path_factory, rows, random, dated
+):
+    arrivals = pd.DataFrame(
+        [(2.0, *ANCHOR[1:]), *rows, *random.sample(rows, len(rows) // 3)], columns=COLUMNS
+    )
+    arrivals = arrivals.assign(
+        patient="007", error=[random.random() < 0.1 < n for n in range(len(arrivals))]
+    )
+    if dated:  # then hour 0 moves with each earlier, or withdrawn, reading
+        for column in ("time", "available"):
+            arrivals[column] = pd.Timestamp("2026-05-01") + pd.to_timedelta(arrivals[column], "h")
+    arrivals = arrivals.sample(frac=1, random_state=random.randrange(99))
+    expected = model.score(arrivals)
+
+    path, cuts = (
+        tmp_path_factory.mktemp("ward") / "ward.db",
+        sorted(random.sample(range(len(arrivals)), min(4, len(arrivals)))),
+    )
+    for first, stop in itertools.pairwise(sorted({0, *cuts, len(arrivals)})):
+        with model.ward(path) as ward:
+            result = ward.score(arrivals[first:stop])
+    pd.testing.assert_frame_equal(
+        result, expected[-len(result) :].reset_index(drop=True), atol=1e-5, rtol=0
     )
 
 
@@ -66,23 +95,26 @@ def test_batch_neighbours_change_nothing(model, rows, neighbours):
     )
 
 
-@given(readings)
+clear_readings = readings.map(lambda rows: [row for row in rows if row[1] != "Creatinine"])
+
+
+@given(clear_readings)
 def test_the_risk_at_a_step_uses_nothing_later(model, rows):
     whole = model.score(table(rows))
     for _, step in whole.iloc[:: max(len(whole) // 3, 1)].iterrows():
         so_far = model.score(table([row for row in rows if row[0] <= step["hours"]]), last=True)
-        assert so_far["risk"][0] == pytest.approx(step["risk"], abs=1e-5)
+        assert so_far["risk"][0] == pytest.approx(step["risk"], abs=1e-5, nan_ok=True)
 
 
-@given(readings, st.sets(st.sampled_from([0, 0.3, 0.5, 1, 2, 4, 9, 30]), min_size=1))
+@given(clear_readings, st.sets(st.sampled_from([0, 0.3, 0.5, 1, 2, 4, 9, 30]), min_size=1))
 def test_a_snapshot_holds_exactly_what_was_available_then(model, rows, hours):
-    cohort = read_records([table(rows)], model.schema, Account()).cohort(model.schema, Account())
+    cohort = Reader(model.schema, Account()).records([table(rows)]).cohort(model.schema, Account())
     times = np.array([round(hour * HOUR) for hour in sorted(hours)])
     snapshots = cohort.snapshots(Moments(np.zeros(len(times), np.int32), times), model.resolution)
     risks = run_steps(model.session, snapshots.steps)["risk"][snapshots.step, 0]
     for hour, risk in zip(sorted(hours), risks, strict=True):
         known = model.score(table([row for row in rows if row[-1] <= hour]), last=True)
-        assert risk == pytest.approx(known["risk"][0], abs=1e-5)
+        assert risk == pytest.approx(known["risk"][0], abs=1e-5, nan_ok=True)
 
 
 def test_a_late_result_replays_a_long_stay(model):
@@ -95,7 +127,9 @@ def test_a_late_result_replays_a_long_stay(model):
         rows.append((hour, f"{'BUN' if hour % 2 else 'Na'}", 100.0 + hour / 2, "final", hour))
         after = patient.update(hour, {rows[-1][1]: rows[-1][2]}).risk
         assert after != before
-        assert after == pytest.approx(model.score(table(rows), last=True)["risk"][0], abs=1e-5)
+        assert after == pytest.approx(
+            model.score(table(rows), last=True)["risk"][0], abs=1e-5, nan_ok=True
+        )
 
 
 def test_patients_on_threads_share_a_model_and_nothing_else(model):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from support import INPUTS, read
 
 from slan_runtime import SlanError
-from slan_runtime.readers.records import read_records
+from slan_runtime.readers.splitting import labelled_patients, split_labels
+from slan_runtime.readers.tables import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.splits import SplitRule
@@ -157,7 +158,7 @@ def test_folders_and_archives_read_like_the_files_in_them(tmp_path):
     [
         ("time,sensor,value\n1,HR,80\nnoon,HR,81", r"p.csv, line 3: 'noon' is not a time"),
         ("time,sensor,value\n1,HR,80\n\n,HR,81", r"line 4: the row has no time"),
-        ("time,sensor,value\n1,HR,80\n2,HR,81,82", r"line 3.*Expected 3 columns"),
+        ("time,sensor,value\n1,HR,80\n2,HR,81,82", r"line 3.*4 cells under 3 columns"),
         ("time,sensor,value\n1,HR,80\n2026-01-01,HR,81", r"line 3.*mix elapsed hours with dates"),
         ("time,sensor,value,unit\n1,Glucose,5,furlongs", r"line 2: Glucose is given in 'furlongs'"),
         ("time,sensor,value,status\n1,HR,80,maybe", r"line 2: 'maybe'.*status"),
@@ -202,8 +203,8 @@ def test_physionet_2012_has_the_published_split_and_size(real_data):
     from sklearn.model_selection import train_test_split
 
     account, folder = Account(), real_data / "physionet2012"
-    records = read_records([folder], icu_schema(), account)
-    split = records.split(SplitRule())
+    records = Reader(icu_schema(), account).records([folder])
+    split = split_labels(records, SplitRule())
     assert np.bincount(split).tolist() == [7671, 1917, 2400]
 
     outcomes = pd.concat(pd.read_csv(folder / f"Outcomes-{part}.txt") for part in "abc")
@@ -215,9 +216,7 @@ def test_physionet_2012_has_the_published_split_and_size(real_data):
         rest, test_size=0.2, stratify=rest.iloc[:, -1], random_state=random
     )
     for number, part in ((1, validation), (2, test)):
-        assert set(records.labelled_patients()[split == number]) <= set(
-            part["RecordID"].astype(str)
-        )
+        assert set(labelled_patients(records)[split == number]) <= set(part["RecordID"].astype(str))
     assert records.cohort(icu_schema(), account).steps(0).lengths.mean() == pytest.approx(
         74.9, abs=0.1
     )

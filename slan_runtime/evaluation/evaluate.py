@@ -55,7 +55,7 @@ def evaluate(
             "was trained with; add a split column, or use --split all on new patients."
         )
     if site.trained_on and split == "all":
-        account.notes.append("These figures include the model's own training patients.")
+        account.note("These figures include the model's own training patients.")
     labels = site.labels[tested] if split == "test" else site.labels
     trial = Trial.of(model, site.cohort, labels)
     examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]

@@ -11,6 +11,8 @@ from ..errors import SlanError
 from ..inference.batches import run_steps
 from ..inference.model import Model
 from ..readers.records import Records
+from ..readers.splitting import labelled_patients, split_labels
+from ..readers.values import refuse_heavy_losses
 from ..timeline.account import Account
 from ..timeline.cohort import Cohort
 from ..timeline.labels import Examples, Labels
@@ -35,16 +37,18 @@ class Site:
     def of(cls, model: Model, records: Records, account: Account) -> Site:
         table, patients, summary = (
             records.require_labels(),
-            records.labelled_patients(),
+            labelled_patients(records),
             model.card.cohort,
         )
         dated = summary.split.by == "random" or records.dated
-        split = records.split(summary.split if dated else SplitRule())
+        split = split_labels(records, summary.split if dated else SplitRule())
         trained_on = split_digest(patients, split) == summary.split_digest
-        split = split if trained_on else records.split(SplitRule())
+        split = split if trained_on else split_labels(records, SplitRule())
         digest = split_digest(patients, split)
         cohort = records.cohort(model.schema, account)
-        account.used = len(resolve(cohort.measurements, model.schema, account))
+        refuse_heavy_losses(
+            resolve(cohort.measurements, model.schema, account), model.schema, account
+        )
         has_split = (
             trained_on or table.split is not None or digest == model.card.calibration.site_digest
         )

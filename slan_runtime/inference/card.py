@@ -9,7 +9,8 @@ from ..timeline.clock import HOUR
 from ..timeline.labels import Task
 from ..timeline.splits import SplitRule
 
-STATUSES = ("ok", "past_window", "insufficient_data")
+STATUSES = ("ok", "past_window", "insufficient_data", "unit_unclear")
+UNIT_UNCLEAR = STATUSES.index("unit_unclear")
 NO_ALERT = "none"
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..timeline.arrays import Columns, offsets, run_starts, sort_order
-from ..timeline.steps import Steps
+from ..timeline.measurements import Measurements
+from ..timeline.steps import Steps, build_steps
 from .batches import run_steps
 from .session import Session
 
@@ -28,7 +29,7 @@ class Drivers(Columns):
     sensor: np.ndarray
     """Index into `Schema.inputs`."""
     value: np.ndarray
-    """The latest step's that has one; `time` is that step's."""
+    """Of the latest reading, as is `time`."""
     time: np.ndarray
     effect: np.ndarray
     """The stay's latest risk, less what it would be had this input never been measured."""
@@ -43,35 +44,24 @@ class Drivers(Columns):
         ]
 
 
-def find_drivers(session: Session, steps: Steps, stays: np.ndarray, risk: np.ndarray) -> Drivers:
-    """For these stays, in ascending order, whose latest risks are given."""
-    chosen = steps[stays]
-    stay, sensor, value, time = _latest_values(chosen, session.sensors)
-    without = np.empty(len(stay))
-    size = np.diff(chosen.step_bounds[chosen.stay_bounds])[stay] + chosen.lengths[stay]
-    for part in np.split(
-        np.arange(len(stay)), np.flatnonzero(np.diff(size.cumsum() // _ROWS_AT_ONCE)) + 1
-    ):
-        replays = _without(chosen[stay[part]], sensor[part], session.sensors)
-        without[part] = run_steps(session, replays)["risk"][replays.stay_bounds[1:] - 1, 0]
-    effect = risk[stay] - without
-    return Drivers(stays[stay], sensor, value, time, effect)[np.lexsort((-effect, stay))]
-
-
-def _latest_values(steps: Steps, series: int) -> tuple[np.ndarray, ...]:
-    """Stay, input, value and time for each input that a stay has."""
-    step = steps.step_of_row
-    stay = steps.stay_of_step[step]
-    order = sort_order(stay, steps.sensor)
-    rows = order[np.roll(run_starts(stay[order], steps.sensor[order]), -1)]
-    last = steps.stay_bounds[1:] - 1
-    owner, column = np.nonzero(~np.isnan(steps.static[last]))
-    return (
-        np.append(stay[rows], owner),
-        np.append(steps.sensor[rows], series + column),
-        np.append(steps.value[rows], steps.static[last[owner], column]),
-        np.append(steps.time[step[rows]], steps.time[last[owner]]),
+def find_drivers(session: Session, readings: Measurements, risk: np.ndarray) -> Drivers:
+    """For each stay whose latest `risk` is a number."""
+    readings = readings[~np.isnan(risk)[readings.stay]]
+    steps, order = (
+        build_steps(readings, len(risk), session.schema, session.resolution),
+        sort_order(readings.stay, readings.sensor),
     )
+    latest = readings[order[np.roll(run_starts(readings.stay[order], readings.sensor[order]), -1)]]
+    size = (np.diff(steps.step_bounds[steps.stay_bounds]) + steps.lengths)[latest.stay]
+    effect = risk[latest.stay]
+    for part in np.split(
+        np.arange(len(latest)), np.flatnonzero(np.diff(size.cumsum() // _ROWS_AT_ONCE)) + 1
+    ):
+        replays = _without(steps[latest.stay[part]], latest.sensor[part], session.sensors)
+        effect[part] -= run_steps(session, replays)["risk"][replays.stay_bounds[1:] - 1, 0]
+    return Drivers(latest.stay, latest.sensor, latest.value, latest.time, effect)[
+        np.lexsort((-effect, latest.stay))
+    ]
 
 
 def _without(steps: Steps, dropped: np.ndarray, series: int) -> Steps:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..errors import SlanError
-from ..readers.records import Table, read_records
+from ..readers.tables import Reader, SiteFile, Table, Tables
 from ..readers.values import MISSING
 from ..timeline.account import Account
-from ..timeline.clock import milliseconds
+from ..ward.ward import Ward
 from .patient import Patient, Time
 from .scores import Scores
 from .session import TOLERANCE, Session
@@ -26,8 +25,8 @@ class Model:
     def __init__(self, content: bytes, name: str, device: str = "auto") -> None:
         self.session = Session(content, name, device)
         self.card = self.session.manifest.card
-        self.schema = self.card.schema()
-        self.resolution = milliseconds(self.card.resolution)
+        self.schema = self.session.schema
+        self.resolution = self.session.resolution
         if not (difference := self.session.self_check()) <= TOLERANCE:
             raise SlanError(
                 f"{name} fails its self-check on {self.device}: the risks of its embedded stay are "
@@ -44,45 +43,47 @@ class Model:
 
     def admit(self, time: Time, /, **static: Any) -> Patient:
         """A new stay whose hour 0 is `time`, with what is known on admission."""
-        patient = Patient(self.session, self.schema, time)
+        patient = Patient(self.session, time)
         for name, reason in patient.update(time, static).left_out.items():
             if reason != MISSING:
                 raise SlanError(f"{name} = {static[name]!r} is not possible; correct or omit it.")
         return patient
 
     def score(
-        self,
-        data: Table | Sequence[Table],
-        *,
-        stays: Table | None = None,
-        last: bool = False,
+        self, data: Tables, *, stays: Table | None = None, site: SiteFile = None, last: bool = False
     ) -> pd.DataFrame:
         """A row per step, or with `last` per stay: patient, time, hours, risk, status and alert.
 
         The result's `attrs["account"]` says in a few lines what was used and what was left out.
         """
-        return self.run(data, stays=stays).table(last=last)
+        return self.run(data, stays=stays, site=site).table(last=last)
 
-    def explain(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> pd.DataFrame:
-        """A row per stay and measured input: its effect on the latest risk, and its
-        latest value.
-        """
-        return self.run(data, stays=stays).drivers()
+    def explain(
+        self, data: Tables, *, stays: Table | None = None, site: SiteFile = None
+    ) -> pd.DataFrame:
+        """A row per stay and input: its effect on the latest risk, and its latest value."""
+        return self.run(data, stays=stays, site=site).drivers()
 
-    def run(self, data: Table | Sequence[Table], *, stays: Table | None = None) -> Scores:
+    def run(
+        self,
+        data: Tables,
+        *,
+        stays: Table | None = None,
+        site: SiteFile = None,
+        patient: str | None = None,
+    ) -> Scores:
         """Read and score once, for callers that want several views of the result."""
-        account, tables = Account(), [data] if isinstance(data, (pd.DataFrame, Path, str)) else data
-        cohort = read_records(tables, self.schema, account, stays=stays).cohort(
-            self.schema, account
+        account = Account()
+        cohort = (
+            Reader(self.schema, account, site)
+            .records(data, stays=stays, patient=patient)
+            .cohort(self.schema, account)
         )
-        return Scores(
-            self.session,
-            cohort.schema,
-            cohort.clock,
-            cohort.stays,
-            cohort.steps(self.resolution, account),
-            account,
-        )
+        return Scores.of(self.session, cohort, account)
+
+    def ward(self, path: str | Path | None, *, site: SiteFile = None) -> Ward:
+        """The store at `path`, made if need be, for scoring that continues from call to call."""
+        return Ward(self.session, None if path is None else Path(path), site)
 
 
 def model_bytes(name: str | Path) -> bytes:

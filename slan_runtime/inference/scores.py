@@ -1,71 +1,152 @@
-"""A cohort's scores, and views of them."""
+"""Risks at the steps of some stays, and views of them."""
+
+from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..schema.sensors import Schema
-from ..timeline.account import Account
+from .. import limits
+from ..timeline.account import Account, listing
+from ..timeline.arrays import Columns, run_starts
 from ..timeline.clock import HOUR, Clock
-from ..timeline.cohort import Stays
-from ..timeline.steps import Steps
+from ..timeline.cohort import Cohort, Stays
+from ..timeline.measurements import Measurements, resolve, unclear_units
 from .batches import run_steps
-from .card import STATUSES
+from .card import STATUSES, UNIT_UNCLEAR
 from .drivers import Drivers, find_drivers
 from .session import Session
 
 
+@dataclass(frozen=True)
+class Risks(Columns):
+    """A row per step, sorted by stay and time."""
+
+    stay: np.ndarray
+    time: np.ndarray
+    risk: np.ndarray
+    spread: np.ndarray
+    sensors_seen: np.ndarray
+
+
 class Scores:
+    """Each stay has at least one row. One with no valid reading, or an unclear unit, has
+    no risk.
+    """
+
     def __init__(
         self,
         session: Session,
-        schema: Schema,
         clock: Clock,
         stays: Stays,
-        steps: Steps,
+        risks: Risks,
+        unclear: list[tuple[int, int]],
         account: Account,
+        measurements: Callable[[], Measurements],
     ) -> None:
-        self.session, self.card, self.schema = session, session.manifest.card, schema
-        self.clock, self.stays, self.steps, self.account = clock, stays, steps, account
-        self.results = {name: result[:, 0] for name, result in run_steps(session, steps).items()}
-        self.status = self.card.status(steps.time, steps.sensors_seen)
-        self.scored = np.flatnonzero(steps.lengths)
-        """The stays that have a step. One whose every reading was withdrawn has none."""
-        self.latest = steps.stay_bounds[self.scored + 1] - 1
+        """`measurements` fetches all that the stays have, which only an explanation needs."""
+        self.session, self.card, self.schema = session, session.manifest.card, session.schema
+        self.clock, self.stays, self.account, self._measurements = (
+            clock,
+            stays,
+            account,
+            measurements,
+        )
+        empty = np.flatnonzero(np.bincount(risks.stay, minlength=len(stays)) == 0)
+        if len(empty):
+            nothing = np.full(len(empty), np.nan)
+            risks = Risks.concatenate([risks, Risks(empty, empty * 0, nothing, nothing, empty * 0)])
+            risks = risks[risks.stay.argsort(kind="stable")]
+        withheld = np.isin(risks.stay, [stay for stay, _ in unclear])
+        risks.risk[withheld] = risks.spread[withheld] = np.nan
+        self.risks, self.latest = risks, np.flatnonzero(np.roll(run_starts(risks.stay), -1))
+        self.status = np.where(
+            withheld, UNIT_UNCLEAR, self.card.status(risks.time, risks.sensors_seen)
+        )
+
+        self.unclear = unclear
+        if unclear:
+            cases = listing(
+                f"{self.schema.names[sensor]} of {self.name(stay)}" for stay, sensor in unclear
+            )
+            account.note(
+                "No risk where a sensor's values are impossible but would fit another unit: "
+                f"{cases}. "
+                "State the unit in the data, or under [units] in the --site file."
+            )
+        if unusable := sorted({*empty.tolist()} - {stay for stay, _ in unclear}):
+            account.note(
+                f"No usable measurement, and so no risk, for: {listing(map(self.name, unusable))}."
+            )
+
+    @classmethod
+    def of(cls, session: Session, cohort: Cohort, account: Account) -> Scores:
+        steps = cohort.steps(session.resolution, account)
+        remedy = "give --stays to divide it, or use a model with longer steps"
+        limits.require_at_most(
+            steps.lengths.max(), limits.STEPS_PER_STAY, "A stay's number of steps", remedy
+        )
+        results = run_steps(session, steps)
+        risk = results["risk"][:, 0]
+        spread = results["spread"][:, 0] if "spread" in results else np.zeros_like(risk)
+        risks = Risks(steps.stay_of_step, steps.time, risk, spread, steps.sensors_seen)
+        unclear = unclear_units(cohort.measurements, cohort.schema)
+        return cls(
+            session,
+            cohort.clock,
+            cohort.stays,
+            risks,
+            unclear,
+            account,
+            lambda: cohort.measurements,
+        )
+
+    @property
+    def complete(self) -> bool:
+        """Whether every stay has a risk."""
+        return not np.isnan(self.risks.risk[self.latest]).any()
+
+    def name(self, stay: int) -> str:
+        patient, name = self.stays.patient[stay], self.stays.name[stay]
+        return f"{patient} (stay {name})" if name and name != patient else patient
+
+    def rows_of(self, stay: int) -> slice:
+        return slice(self.latest[stay - 1] + 1 if stay else 0, self.latest[stay] + 1)
 
     def table(self, *, last: bool = False) -> pd.DataFrame:
         shown = self.latest if last else slice(None)
-        stay, time = self.steps.stay_of_step[shown], self.steps.time[shown]
-        risk, status = self.results["risk"][shown], self.status[shown]
+        risks, status = self.risks[shown], self.status[shown]
         columns = {
-            "time": self.clock.column(self.stays.start[stay] + time),
-            "hours": time / HOUR,
-            "risk": risk,
+            "time": self.clock.column(self.stays.start[risks.stay] + risks.time),
+            "hours": risks.time / HOUR,
+            "risk": risks.risk,
             "status": pd.array(STATUSES, "str")[status],
-            "alert": pd.array(self.card.levels, "str")[self.card.level(risk, status)],
+            "alert": pd.array(self.card.levels, "str")[self.card.level(risks.risk, status)],
         }
-        if "spread" in self.results:
-            columns["spread"] = self.results["spread"][shown]
-        return self._frame(stay, columns)
+        if "spread" in self.session.results:
+            columns["spread"] = risks.spread
+        return self._frame(risks.stay, columns)
+
+    @functools.cached_property
+    def readings(self) -> Measurements:
+        return resolve(self._measurements(), self.schema)
 
     @functools.cached_property
     def effects(self) -> Drivers:
-        return find_drivers(
-            self.session, self.steps, self.scored, self.results["risk"][self.latest]
-        )
+        return find_drivers(self.session, self.readings, self.risks.risk[self.latest])
 
     def drivers(self) -> pd.DataFrame:
-        """By stay, from the input that raises the latest risk most to the one that lowers
-        it most.
-        """
-        found, inputs = self.effects, self.schema.inputs
+        """By stay, from what raises the latest risk most to what lowers it most."""
+        found = self.effects
         columns = {
-            "sensor": pd.array([sensor.name for sensor in inputs], "str")[found.sensor],
+            "sensor": pd.array(self.schema.names, "str")[found.sensor],
             "effect": found.effect,
             "value": found.value,
-            "unit": pd.array([sensor.unit for sensor in inputs], "str")[found.sensor],
+            "unit": pd.array([sensor.unit for sensor in self.schema.inputs], "str")[found.sensor],
             "hours": found.time / HOUR,
         }
         return self._frame(found.stay, columns)

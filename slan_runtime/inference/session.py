@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..errors import SlanError
+from ..timeline.clock import milliseconds
 from .manifest import Manifest, seal, stated_digest
 from .providers import open_session
 
@@ -33,6 +34,8 @@ class Session:
                 f"onnxruntime cannot open {name} ({error}); upgrade slan and onnxruntime."
             ) from error
         self.manifest = Manifest.read(self._session.get_modelmeta().custom_metadata_map, name)
+        self.schema = self.manifest.card.schema()
+        self.resolution = milliseconds(self.manifest.card.resolution)
         declared = {tensor.name: tensor for tensor in self._session.get_inputs()}
         self.sensors: int = declared["values"].shape[1]
         self.outputs = len(self.manifest.outputs)

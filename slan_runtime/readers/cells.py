@@ -1,11 +1,8 @@
-"""Cells to words, numbers and times. Each distinct cell of a column is parsed once."""
+"""A sheet's columns to words, numbers and times. Each distinct cell is parsed once."""
 
-import datetime as dt
-import math
-import numbers
-import re
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,86 +10,56 @@ import pandas as pd
 from ..errors import SlanError
 from ..schema.sensors import name_key
 from ..timeline.account import listing
-from ..timeline.clock import HOUR, NEVER, Clock, milliseconds
+from ..timeline.clock import NEVER, Clock
+from .headers import time_unit
+from .numbers import Decimal, number, word
 from .sheets import Sheet, constant
+from .times import COLONS, YEAR_LAST, TimeStyle, parse_time, shown_order
 from .vocabulary import MISSING
 
-_LONGEST_HOURS = 1e6
-_HOURS_MINUTES = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_MILLISECOND = dt.timedelta(milliseconds=1)
-
-
-def word(cell: Any) -> str:
-    """A cell as text. Whole floats lose their ".0": pandas makes floats of ids with a gap."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if pd.isna(cell):
-        return ""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
-
-
-def number(cell: Any) -> tuple[float, str]:
-    """A value as (number, ""), or as (NaN, its text) if it is none. Missing is (NaN, "")."""
-    if isinstance(cell, (float, int, np.number, np.bool_)):
-        return float(cell), ""
-    text = word(cell)
-    if _NUMBER.fullmatch(text):
-        return float(text), ""
-    return math.nan, "" if text.casefold() in MISSING else text
-
-
-def time(cell: Any, colons_are_elapsed: bool = False) -> tuple[int, Clock | None]:
-    """Milliseconds and their clock, from hours, a duration, a datetime or ISO 8601 text."""
-    if not isinstance(cell, (numbers.Real, dt.timedelta, dt.datetime)):
-        cell = _typed_time(cell, colons_are_elapsed)
-    if cell is pd.NaT or cell != cell:
-        return NEVER, None
-    if isinstance(cell, dt.datetime):
-        clock = Clock.LOCAL if cell.tzinfo is None else Clock.UTC
-        return round((cell - clock.epoch) / _MILLISECOND), clock
-    hours = cell / _MILLISECOND / HOUR if isinstance(cell, dt.timedelta) else float(cell)
-    if abs(hours) > _LONGEST_HOURS:
-        raise SlanError(f"the time {cell} is too large to be hours; give hours or ISO dates.")
-    return milliseconds(hours), Clock.ELAPSED
-
-
-def _typed_time(cell: Any, colons_are_elapsed: bool) -> float | dt.timedelta | dt.datetime:
-    value, text = number(cell)
-    if not text:
-        return value
-    if parts := _HOURS_MINUTES.fullmatch(text):
-        if not colons_are_elapsed:
-            raise SlanError(
-                f"{text!r} may be a time of day, and with no date the order across midnight is "
-                "unknown; add the date, or name the column 'elapsed' if it counts from admission."
-            )
-        hours, minutes, seconds = map(int, parts.groups("0"))
-        return dt.timedelta(hours=hours, minutes=minutes, seconds=seconds)
-    try:
-        if _ISO_DATE.fullmatch(text):
-            return dt.datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    raise SlanError(f"{text!r} is not a time; give hours, or a date such as 2026-03-25 14:00.")
+T = TypeVar("T")
 
 
 def distinct(sheet: Sheet, column: str) -> tuple[np.ndarray, list[Any]]:
-    """A column's distinct cells, and each row's index into them."""
+    """Each row's index into a column's distinct cells, and those cells."""
     series = sheet.frame[column]
     if isinstance(series.array, pd.Categorical) and not series.hasnans:
         codes, cells = series.array.codes, series.array.categories
-        present = np.bincount(codes, minlength=len(cells)) > 0
-        if present.all():
+        if np.bincount(codes, minlength=len(cells)).all():
             return codes, cells.tolist()
-    codes, cells = pd.factorize(series, use_na_sentinel=False)
+    try:
+        codes, cells = pd.factorize(series, use_na_sentinel=False)
+    except TypeError:
+        raise SlanError(
+            f"{sheet.name}: the column {column!r} holds lists; give one value per cell."
+        ) from None
     return codes, cells.tolist()
 
 
-def categorical(codes: np.ndarray, texts: list[str]) -> pd.Categorical:
-    merged, categories = pd.factorize(pd.Index(texts or [""], dtype="str"))
+def categorical(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
+    if len(set(texts)) < 2:
+        return constant(texts[0] if texts else "", len(codes))
+    merged, categories = pd.factorize(pd.Index(list(texts), dtype="str"))
     return pd.Categorical.from_codes(merged.astype(np.int32)[codes], categories, validate=False)
+
+
+def combinations(*columns: pd.Categorical) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """Each row's index into the distinct combinations of these columns, and those."""
+    sizes, varying = (
+        [len(c.categories) for c in columns],
+        [c for c in columns if len(c.categories) > 1],
+    )
+    if len(varying) < 2:
+        codes, flat = (varying or columns)[0].codes, np.arange(max(sizes))
+    else:
+        codes, flat = pd.factorize(
+            np.ravel_multi_index([column.codes for column in columns], sizes)
+        )
+    parts = [
+        c.categories[i].tolist()
+        for c, i in zip(columns, np.unravel_index(flat, sizes), strict=True)
+    ]
+    return codes, list(zip(*parts, strict=True))
 
 
 def words(sheet: Sheet, role: str) -> pd.Categorical:
@@ -106,42 +73,95 @@ def words(sheet: Sheet, role: str) -> pd.Categorical:
 def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
     """`number` of each row."""
     series = sheet.frame[column]
-    if pd.api.types.is_numeric_dtype(series):
+    if pd.api.types.is_any_real_numeric_dtype(series):
         return series.to_numpy(np.float64, na_value=np.nan), constant("", len(sheet))
     codes, cells = distinct(sheet, column)
-    parsed = [number(cell) for cell in cells]
+    decimal = _decimal(sheet)
+    parsed = [number(cell, decimal) for cell in cells]
     return np.array([n for n, _ in parsed])[codes], categorical(codes, [t for _, t in parsed])
+
+
+def _decimal(sheet: Sheet) -> Decimal:
+    # Semicolons separate the cells wherever the comma is the decimal mark.
+    return lambda mark: sheet.decimal or ("." if mark == "." and sheet.delimiter != ";" else None)
 
 
 def choices(sheet: Sheet, column: str, meanings: Mapping[str, float], what: str) -> np.ndarray:
     """The meaning of each row's word. A word outside `meanings` is refused."""
+
+    def meaning(cell: Any) -> float:
+        if (key := name_key(word(cell))) in meanings:
+            return meanings[key]
+        known = listing((word for word in meanings if word not in MISSING), most=40)
+        raise SlanError(f"{word(cell)!r} in column {column!r} is not {what}; use one of: {known}.")
+
     codes, cells = distinct(sheet, column)
-    keys = [name_key(word(cell)) for cell in cells]
-    for code, key in enumerate(keys):
-        if key not in meanings:
-            known = listing((word for word in meanings if word not in MISSING), most=20)
-            raise SlanError(
-                f"{sheet.where(int(np.argmax(codes == code)))}: {word(cells[code])!r} in column "
-                f"{column!r} is not {what}; use one of: {known}."
-            )
-    return np.array([meanings[key] for key in keys])[codes]
+    return np.array(each(sheet, codes, cells, meaning))[codes]
 
 
-def times(sheet: Sheet, role: str) -> tuple[np.ndarray, Clock | None]:
-    """`time` of each row, `NEVER` where it is missing. The clock is None if all are."""
+def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, Clock | None]:
+    """`parse_time` of each row. With `guess`, a column's other cells may settle an unclear one."""
     if role not in sheet.roles:
         return np.broadcast_to(NEVER, len(sheet)), None
-    column = sheet.roles[role]
+    column, site, clock = sheet.roles[role], sheet.site, None
     codes, cells = distinct(sheet, column)
-    elapsed = "elapsed" in column.casefold()
-    parsed, clock = np.empty(len(cells), np.int64), None
-    for code, cell in enumerate(cells):
-        try:
-            parsed[code], own = time(cell, elapsed)
-            clock = common_clock("the times", clock, own)
-        except SlanError as error:
-            raise SlanError(f"{sheet.where(int(np.argmax(codes == code)))}: {error}") from None
-    return parsed[codes], clock
+    if role == "time" and "date" in sheet.roles and any(COLONS.match(word(cell)) for cell in cells):
+        codes, pairs = combinations(words(sheet, "date"), words(sheet, "time"))
+        cells = [
+            f"{date.removesuffix(' 00:00:00')} {time}" if date and time else time
+            for date, time in pairs
+        ]
+    style = TimeStyle(
+        unit=time_unit(column) or site.time_unit,
+        colons_are_elapsed=any(hint in column.casefold() for hint in ("elapsed", "since")),
+        day_first=site.date_order and site.date_order == "day-first",
+        timezone="UTC" if "utc" in column.casefold() else site.timezone,
+        decimal=_decimal(sheet),
+    )
+    style = _settled(style, codes, cells) if guess else style
+
+    def parse(cell: Any) -> int:
+        nonlocal clock
+        time, own = parse_time(cell, style)
+        clock = common_clock("the times", clock, own)
+        return time
+
+    return np.array(each(sheet, codes, cells, parse), np.int64)[codes], clock
+
+
+def _settled(style: TimeStyle, codes: np.ndarray, cells: list[Any]) -> TimeStyle:
+    texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+    if style.day_first is None:
+        orders = (shown_order(parts) for text in texts if (parts := YEAR_LAST.match(text)))
+        style = dataclasses.replace(
+            style, day_first=next((o for o in orders if o is not None), None)
+        )
+    if (
+        cells
+        and not style.colons_are_elapsed
+        and len(texts) == len(cells)
+        and all(map(COLONS.fullmatch, texts))
+    ):
+        minutes = np.array(
+            [60 * int(text.split(":")[0]) + int(text.split(":")[1]) for text in texts]
+        )[codes]
+        # No clock shows 25:00. And times that only rise from 00:00 mean the same on a clock.
+        elapsed = minutes.max() > 24 * 60 or (minutes[0] == 0 and (np.diff(minutes) >= 0).all())
+        style = dataclasses.replace(style, colons_are_elapsed=bool(elapsed))
+    return style
+
+
+def each(
+    sheet: Sheet, codes: np.ndarray, cells: Sequence[Any], parse: Callable[[Any], T]
+) -> list[T]:
+    """`parse` of each distinct cell. A refusal is given the first line that has that cell."""
+    parsed: list[T] = []
+    try:
+        for cell in cells:
+            parsed.append(parse(cell))
+    except SlanError as error:
+        raise SlanError(f"{sheet.where(int(np.argmax(codes == len(parsed))))}: {error}") from None
+    return parsed
 
 
 def common_clock(what: str, first: Clock | None, second: Clock | None) -> Clock | None:

@@ -1,21 +1,25 @@
 """Paths to the contents of the files that they hold. Archives are never unpacked to disk."""
 
+import csv
 import gzip
 import io
 import re
 import sys
 import tarfile
+import warnings
 import zipfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
+from .. import limits
 from ..errors import SlanError
 
 STANDARD_INPUT = Path("-")
 _NOT_DATA = re.compile(
-    r"(^|/)(\.[^/]*|__MACOSX)(/|$)|(^|/)(readme|licen[sc]e|sha256sums)[^/]*$|\.(md|html|pdf|toml|onnx)$",
+    r"(^|/)(\.[^/]*|~\$[^/]*|__MACOSX)(/|$)|(^|/)(readme|licen[sc]e|sha256sums|thumbs\.db|desktop\.ini)[^/]*$"
+    r"|\.(md|html|pdf|toml|onnx)$",
     re.IGNORECASE,
 )
 
@@ -24,6 +28,8 @@ _NOT_DATA = re.compile(
 class File:
     name: str
     content: bytes
+    skipped_lines: int = 0
+    """For a part of a stream: how many lines were cut out below its header."""
 
 
 def read_files(paths: Iterable[Path], skip: Collection[Path] = ()) -> Iterator[File]:
@@ -31,14 +37,17 @@ def read_files(paths: Iterable[Path], skip: Collection[Path] = ()) -> Iterator[F
     skipped = {path.resolve() for path in skip}
     for path in paths:
         if path == STANDARD_INPUT:
-            yield from _unpack("stdin", sys.stdin.buffer.read())
+            yield from _unpack("stdin", _read_at_most(sys.stdin.buffer, limits.FILE_BYTES, "stdin"))
         elif path.is_dir():
             for inner in sorted(path.rglob("*")):
                 name = inner.relative_to(path).as_posix()
                 if inner.is_file() and _is_data(name) and inner.resolve() not in skipped:
-                    yield from _unpack(str(inner), inner.read_bytes())
+                    yield from read_files([inner])
         elif path.exists():
-            yield from _unpack(str(path), path.read_bytes())
+            _check_size(path.stat().st_size, limits.FILE_BYTES, str(path))
+            with path.open("rb") as file:
+                content = _read_at_most(file, limits.FILE_BYTES, str(path))
+            yield from _unpack(str(path), content)
         else:
             raise SlanError(f"{path}: no such file or folder; check the path.")
 
@@ -47,12 +56,35 @@ def _is_data(name: str) -> bool:
     return not _NOT_DATA.search(name.removeprefix("./"))
 
 
+def _check_size(size: int, limit: int, name: str) -> None:
+    limits.require_at_most(
+        size, limit, f"{name}: its size in bytes", "split it into smaller, plain files"
+    )
+
+
+def _read_at_most(stream: BinaryIO | gzip.GzipFile, limit: int, name: str) -> bytes:
+    content = io.BytesIO()
+    while block := stream.read(1 << 22):
+        _check_size(content.tell() + content.write(block), limit, name)
+    return content.getvalue()
+
+
 def _unpack(name: str, content: bytes) -> Iterator[File]:
+    limit = limits.unpacked_limit(len(content))
     try:
         if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
+            content = _read_at_most(
+                gzip.GzipFile(fileobj=io.BytesIO(content)), limit, f"{name}, unpacked"
+            )
         if content.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                # The zipfile module yields no more of a member than its stated size.
+                _check_size(
+                    sum(entry.file_size for entry in archive.infolist()), limit, f"{name}, unpacked"
+                )
+                if "xl/workbook.xml" in archive.namelist():
+                    yield from _worksheets(name, content, limit)
+                    return
                 for entry in archive.infolist():
                     if not entry.is_dir() and _is_data(entry.filename):
                         yield File(f"{name}/{entry.filename}", archive.read(entry))
@@ -64,12 +96,24 @@ def _unpack(name: str, content: bytes) -> Iterator[File]:
                         yield File(f"{name}/{member.name}", content[start : start + member.size])
         else:
             yield File(name, content)
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        zlib.error,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-    ) as error:
+    except SlanError:
+        raise
+    except Exception as error:  # these libraries raise nearly anything on a damaged file
         raise SlanError(f"{name}: the archive cannot be read ({error}); copy it again.") from error
+
+
+def _worksheets(name: str, content: bytes, limit: int) -> Iterator[File]:
+    """Each filled sheet of an .xlsx file as CSV, so that it meets the same reader."""
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some writers state wrong ones
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        for row in sheet.iter_rows(values_only=True):
+            writer.writerow(row)
+            _check_size(text.tell(), limit, f"{name}, unpacked")
+        if text.getvalue().strip(',\n"'):
+            yield File(name, text.getvalue().encode())

@@ -11,6 +11,8 @@ from ..errors import SlanError
 from ..schema.sensors import Schema, Sensor, name_key, unit_key
 from ..timeline.account import Account, listing
 from ..timeline.clock import NEVER
+from .naming import IGNORED
+from .numbers import number_and_unit
 from .records import Records
 from .rows import Rows
 from .values import groups
@@ -45,7 +47,7 @@ def infer_schema(records: Records, training: np.ndarray, known: Schema, account:
             sensors.setdefault(name_key(name), sensor)
 
     if prose := [name for name, sensor in sensors.items() if sensor is None]:
-        account.notes.append(f"Not used as inputs, being free text: {listing(prose)}.")
+        account.note(f"Not used as inputs, being free text: {listing(prose)}.")
     return Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
 
 
@@ -57,7 +59,7 @@ def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
         name = rows.name[group[0]]
         if found := known.find(name):
             name = known.inputs[found[0]].name
-        if name and filled[group].any():
+        if name and not name.startswith(IGNORED) and filled[group].any():
             spellings[name_key(name)].append((name, group[filled[group]]))
     for parts in spellings.values():
         yield min(name for name, _ in parts), np.concatenate([group for _, group in parts])
@@ -87,7 +89,14 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
             f"{rows.where(0)}: {name} comes in several units ({listing(units.values())}); convert "
             "them to one, or define the sensor and its other_units in slan.toml."
         )
-    numbers = rows.number[~np.isnan(rows.number)]
+    numbers, counts = rows.number[~np.isnan(rows.number)], rows.text.value_counts()
+    suffixed = {
+        word: stated[1] for word in counts[counts > 0].index if (stated := number_and_unit(word))
+    }
+    if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > len(
+        rows
+    ):
+        return Sensor(name, suffixes.pop(), static=static)  # as in "12 mg"
     if 2 * len(numbers) > len(rows):
         return Sensor(name, next(iter(units.values()), ""), static=static)
     words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())

@@ -19,7 +19,7 @@ from . import cells
 from .rows import identifiers
 from .sheets import Sheet
 from .stays import find_stays
-from .vocabulary import LABEL_NAMES, LABEL_VALUES, MISSING, SPLITS, is_score
+from .vocabulary import LABEL_NAMES, MISSING, SPLITS, YES_OR_NO, is_score
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,9 @@ class LabelTable:
     """Milliseconds for which every stay is known to have gone on."""
     auxiliary: np.ndarray | None = None
     """[rows, targets] related outcomes from 0 to 1, or NaN, that training may learn from too."""
+    credit: str = ""
+    """For a public data set: who to credit, and what a model's user should know about it."""
+    limits: tuple[str, ...] = ()
 
     def scores(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
         """Existing scores to compare with: these columns, or else the well-known ones.
@@ -72,9 +75,9 @@ class LabelTable:
         stays, sheet = cohort.stays, self.sheet
         stay = self.match(stays.patient, stays.name)
         if strays := int((stay < 0).sum()):
-            account.notes.append(f"{strays:,} labels match no stay with measurements.")
+            account.note(f"{strays:,} labels match no stay with measurements.")
         if unlabelled := len(stays) - len(np.unique(stay[stay >= 0])):
-            account.notes.append(f"{unlabelled:,} stays have no label.")
+            account.note(f"{unlabelled:,} stays have no label.")
 
         def since_start(role: str) -> np.ndarray:
             time, clock = cells.times(sheet, role)
@@ -102,7 +105,7 @@ def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> L
     if not {"patient", "stay"} & sheet.roles.keys():
         raise SlanError(f"{sheet.name}: labels need a patient or stay column; add one.")
     outcome = _outcome_column(sheet, outcome or (expected if expected in sheet.others else None))
-    meanings = LABEL_VALUES | dict.fromkeys(MISSING, math.nan)
+    meanings = YES_OR_NO | dict.fromkeys(MISSING, math.nan)
     value = cells.choices(sheet, outcome, meanings, "a yes-or-no label")
     sheet, value = sheet[~np.isnan(value)], value[~np.isnan(value)]
     if not len(sheet):

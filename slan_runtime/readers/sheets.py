@@ -1,51 +1,53 @@
-"""Delimited text to sheets: tables whose rows remember their file and line."""
+"""A table whose rows remember their file and line."""
 
 from __future__ import annotations
 
-import csv
+import dataclasses
 import functools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
 
-from ..errors import SlanError
 from ..schema.sensors import name_key
-from ..timeline.account import listing
-from ..timeline.arrays import ranges
-from .files import File
-from .vocabulary import FALLBACK_ROLES, ROLES
+from .headers import assign_roles, check_columns
+from .site import Site
 
-_FIRST_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|$)")
-_BYTES_PER_SHEET = 16_000_000
+# A number in which the mark cannot be a thousands separator.
+_SURE_DECIMAL = re.compile(r"-?(?:\d+([.,])(?:\d{1,2}|\d{4,})|(?:0|\d{4,})([.,])\d+)")
 
 
 @dataclass(frozen=True)
 class Sheet:
     frame: pd.DataFrame
-    """Categorical text from a file; any types from a caller's own DataFrame."""
+    """Categorical text from a text file; any types from Parquet or a caller's DataFrame."""
     file: pd.Categorical
     line: np.ndarray
+    site: Site
+    delimiter: str = ""
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, name: str) -> Sheet:
-        """A caller's DataFrame, in which a row's line is its position."""
-        if any(frame.index.names):
+    def of(cls, frame: pd.DataFrame, name: str, site: Site) -> Sheet:
+        """A typed table, whose rows are counted from 1."""
+        if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
             frame = frame.reset_index()
-        _check_header(name, [str(column) for column in frame.columns])
-        rows = np.arange(len(frame), dtype=np.int32)
-        return cls(frame.rename(columns=str), constant(name, len(frame)), rows)._without_blanks()
+        frame = frame.rename(columns=lambda column: str(column).strip())
+        check_columns(name, list(frame.columns))
+        rows = np.arange(1, len(frame) + 1, dtype=np.int32)
+        return cls(frame, constant(name, len(frame)), rows, site).without_fillers()
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __getitem__(self, rows: np.ndarray) -> Sheet:
-        return Sheet(self.frame[rows], self.file[rows], self.line[rows])
+        return dataclasses.replace(
+            self, frame=self.frame[rows], file=self.file[rows], line=self.line[rows]
+        )
+
+    def holding(self, frame: pd.DataFrame) -> Sheet:
+        """The same rows with other columns."""
+        return dataclasses.replace(self, frame=frame)
 
     @property
     def name(self) -> str:
@@ -57,104 +59,45 @@ class Sheet:
     @functools.cached_property
     def roles(self) -> dict[str, str]:
         """The column that plays each role, such as "time" or "patient"."""
-        roles: dict[str, str] = {}
-        for column in self.frame:
-            if role := ROLES.get(name_key(str(column))):
-                if role in roles:
-                    raise SlanError(
-                        f"{self.name}: both {roles[role]!r} and {column!r} could be the {role} "
-                        "column; keep one of them."
-                    )
-                roles[role] = str(column)
-        for column in self.frame:
-            role = FALLBACK_ROLES.get(name_key(str(column)))
-            if role and (role != "sensor" or "value" in roles):
-                roles.setdefault(role, str(column))
-        return roles
+        return assign_roles(self.name, list(self.frame.columns), self.site)
 
     @property
     def others(self) -> list[str]:
-        """The columns that play no role."""
-        return [str(column) for column in self.frame if column not in self.roles.values()]
+        """The columns that play no role, and that the site does not ignore."""
+        taken, ignored = set(self.roles.values()), self.site.ignored
+        return [c for c in self.frame.columns if c not in taken and name_key(c) not in ignored]
 
-    def _without_blanks(self) -> Sheet:
-        blank = np.ones(len(self), bool)
-        for _, column in self.frame.items():
-            blank &= (column.isna() | column.isin([""])).to_numpy()
-            if not blank.any():
+    @functools.cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark, which decides what 1,200 and 1.200 are; None if nothing shows it."""
+        if self.site.decimal:
+            return self.site.decimal
+        marks = {
+            found[1] or found[2]
+            for _, column in self.frame.select_dtypes("category").items()
+            for cell in column.cat.categories[:5000]
+            if (found := _SURE_DECIMAL.fullmatch(str(cell).strip()))
+        }
+        return marks.pop() if len(marks) == 1 else None
+
+    def without_fillers(self) -> Sheet:
+        """Without the rows that are empty or that repeat the header."""
+        filler = np.ones(len(self), bool)
+        for name, column in self.frame.items():
+            if isinstance(column.array, pd.Categorical):
+                cells = column.array.categories.astype("str").str.strip(" \t\xa0\ufeff\x1a")
+                filler &= np.append(cells.isin(["", name]), True)[column.array.codes]
+            else:
+                filler &= (column.isna() | column.isin(["", name])).to_numpy()
+            if not filler.any():
                 return self
-        return self[~blank]
+        return self[~filler]
 
 
 def constant(word: str, rows: int) -> pd.Categorical:
-    return pd.Categorical.from_codes(np.zeros(rows, np.int8), pd.Index([word], dtype="str"))
+    return pd.Categorical.from_codes(np.zeros(rows, np.int8), dtype=_only(word), validate=False)
 
 
-def read_sheets(files: Iterable[File]) -> Iterator[Sheet]:
-    """Neighbouring files with one header are parsed together: a file per patient is common."""
-    header, bodies, size = b"", list[File](), 0
-    for file in files:
-        first = _FIRST_LINE.match(file.content)
-        assert first, "the pattern matches any text"
-        if bodies and (first[1] != header or size > _BYTES_PER_SHEET):
-            yield from _parse_together(header, bodies)
-            bodies, size = [], 0
-        body = file.content[first.end() :].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        bodies.append(File(file.name, body if body.endswith(b"\n") else body + b"\n"))
-        header, size = first[1], size + len(body)
-    if bodies:
-        yield from _parse_together(header, bodies)
-
-
-def _parse_together(header: bytes, bodies: list[File]) -> Iterator[Sheet]:
-    # A quoted cell may hold a line break, and then lines no longer tell which file a row is from.
-    quoted = [body for body in bodies if b'"' in body.content]
-    plain = [body for body in bodies if b'"' not in body.content]
-    if plain:
-        yield _parse(header, plain)
-    for body in quoted:
-        yield _parse(header, [body])
-
-
-def _parse(header: bytes, bodies: list[File]) -> Sheet:
-    name = bodies[0].name
-    lines = np.array([body.content.count(b"\n") for body in bodies])
-    file = np.repeat(np.arange(len(bodies), dtype=np.int32), lines)
-    line = ranges(np.full(len(bodies), 2), lines + 2).astype(np.int32)
-    content = b"".join(body.content for body in bodies)
-    try:
-        title = header.decode("utf-8-sig")
-        delimiter = max(",;\t|", key=title.count)
-        columns = [column.strip() for column in next(csv.reader([title], delimiter=delimiter))]
-        _check_header(name, columns)
-        columns = [column or f"column {i + 1}" for i, column in enumerate(columns)]
-        table = pa.csv.read_csv(
-            pa.BufferReader(content),
-            # On one thread, a malformed row comes with its number.
-            pa.csv.ReadOptions(column_names=columns, use_threads=False, block_size=1 << 24),
-            pa.csv.ParseOptions(
-                delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
-            ),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(columns, pa.dictionary(pa.int32(), pa.string()))
-            ),
-        )
-    except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
-        cause = str(error)
-        if number := re.search(r"Row #(\d+): (.*)", cause):
-            row = min(int(number[1]), len(line)) - 1
-            name, cause = f"{bodies[file[row]].name}, line {line[row]}", number[2]
-        raise SlanError(
-            f"{name}: {cause[:200]!r}. Save it as a UTF-8 table with its header in the first line "
-            "and the same number of cells in each."
-        ) from error
-    codes, names = pd.factorize(pd.Index([body.name for body in bodies], dtype="str"))
-    origin = pd.Categorical.from_codes(codes[file[: len(table)]], names)
-    return Sheet(table.to_pandas(), origin, line[: len(table)])._without_blanks()
-
-
-def _check_header(name: str, columns: list[str]) -> None:
-    if not any(columns):
-        raise SlanError(f"{name}: no header and no measurements; the first line names the columns.")
-    if repeated := [column for column, n in Counter(columns).items() if column and n > 1]:
-        raise SlanError(f"{name}: more than one column is named {listing(repeated)}; keep one.")
+@functools.lru_cache(maxsize=256)
+def _only(word: str) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index([word], dtype="str"))

@@ -12,6 +12,7 @@ from ..timeline.arrays import count_up_to, sort_order
 from ..timeline.clock import NEVER, Clock
 from ..timeline.cohort import Stays
 from . import cells
+from .naming import Namer
 from .rows import Rows, blank_rows, melt
 from .sheets import Sheet
 
@@ -27,6 +28,8 @@ class StayTable:
     static: Rows | None = None
     """The table's static features. Their `time` is the number of their stay in the table."""
     source: str = ""
+    named: bool = False
+    """Whether the table itself names its stays."""
 
     @classmethod
     def implied_by(cls, rows: Rows) -> tuple[StayTable, np.ndarray]:
@@ -55,7 +58,7 @@ class StayTable:
             return find_stays(self.patient, self.name, rows.patient, rows.stay, str(rows.file[0]))
 
         patient, names = pd.factorize(self.patient)
-        order = sort_order(patient, self.start - self.start.min())
+        order = sort_order(patient, self.start)
         follows = patient[order][1:] == patient[order][:-1]
         start, end = self.start[order], self.end[order]
         overlaps = follows & (
@@ -65,6 +68,12 @@ class StayTable:
             twice = self.patient[order][np.argmax(overlaps)]
             raise SlanError(f"{self.source}: two stays of patient {twice} overlap; correct them.")
         whose = pd.Index(names).get_indexer(rows.patient.categories)[rows.patient.codes]
+        several = np.bincount(patient)[whose] > 1
+        if (unplaced := (rows.time == NEVER) & several & (whose >= 0)).any():
+            raise SlanError(
+                f"{rows.where(int(unplaced.argmax()))}: the row has no time, and its patient has "
+                "several stays."
+            )
         stay = order[count_up_to(patient[order], start, whose, rows.time) - 1]
         return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
 
@@ -103,11 +112,15 @@ def find_stays(
     return index.get_indexer(patient.categories)[patient.codes].astype(np.int32)
 
 
-def read_stay_table(sheet: Sheet, features: list[str]) -> StayTable:
+def read_stay_table(
+    sheet: Sheet, features: list[str], namer: Namer, *, guess: bool = True
+) -> StayTable:
     if not len(sheet) or not {"patient", "stay"} & sheet.roles.keys():
         raise SlanError(f"{sheet.name}: a stays table needs a patient column and a row per stay.")
     sheet = sheet[~sheet.frame.duplicated().to_numpy()]
-    (start, start_clock), (end, end_clock) = cells.times(sheet, "start"), cells.times(sheet, "end")
+    (start, start_clock), (end, end_clock) = (
+        cells.times(sheet, role, guess=guess) for role in ("start", "end")
+    )
     clock = cells.common_clock(f"{sheet.name}: start and end", start_clock, end_clock)
     if start_clock:
         cells.require(sheet, start != NEVER, "start")
@@ -122,4 +135,13 @@ def read_stay_table(sheet: Sheet, features: list[str]) -> StayTable:
         name = (
             pd.Series(start).groupby(patient).rank("first").astype(int).astype(str).to_numpy(object)
         )
-    return StayTable(patient, name, start, end, clock, melt(sheet, rows, features), sheet.name)
+    return StayTable(
+        patient,
+        name,
+        start,
+        end,
+        clock,
+        melt(sheet, rows, features, namer),
+        sheet.name,
+        "stay" in sheet.roles,
+    )

@@ -3,22 +3,30 @@
 import functools
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
-from ..schema.sensors import Schema, Sensor, unit_key
+from ..schema.sensors import Schema, Sensor, name_key, unit_key
 from ..timeline.account import Account
 from ..timeline.arrays import narrowed, run_starts
-from ..timeline.measurements import Measurements, Revision
+from ..timeline.clock import NEVER
+from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
+from .naming import IGNORED
+from .numbers import number_and_unit
 from .rows import Rows
+from .vocabulary import FLAGS, UNCLEAR
 
 UNKNOWN = "that are no input of the model"
 MISSING = "as missing"
 UNREADABLE = "as words that the model does not know"
 IMPOSSIBLE = "as impossible"
+LARGEST_LOSS = 0.25
+"""Of a sensor's values across a cohort, beyond which training and evaluation stop."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,41 @@ class Source:
 
     index: int
     sensor: Sensor
+    unit: str
     factor: float
     offset: float
+
+    def value(self, number: Any) -> Any:
+        """In the sensor's unit; NaN if impossible; `DOUBTFUL` if another unit might explain it."""
+        sensor, value = self.sensor, number * self.factor + self.offset
+        possible = sensor.accepts(value)
+        if possible is True:
+            return value
+        value = np.where(possible, value, np.nan)
+        for factor, offset, distinct in () if self.unit else sensor.alternatives():
+            other = number * factor + offset
+            value = np.where(
+                ~np.isfinite(value) & sensor.accepts(other), other if distinct else DOUBTFUL, value
+            )
+        return value
+
+    def word(self, text: str) -> float:
+        """The value of a category, or of a number with its unit; NaN for a remark."""
+        sensor = self.sensor
+        if sensor.categories:
+            return sensor.number(text)
+        if stated := number_and_unit(text):
+            number, unit = stated
+            if unit.casefold() in FLAGS and not sensor.knows_unit(unit):
+                return float(self.value(number))
+            return float(Source(self.index, sensor, unit, *sensor.conversion(unit)).value(number))
+        if re.search(r"\d", text):  # leaving it out would silently change the risk
+            raise SlanError(
+                f"{sensor.name} = {text!r} is not one clear number. Correct it or, if its mark "
+                "could be "
+                'decimal or thousands, put decimal = "." or "," in the --site file.'
+            )
+        return math.nan
 
 
 @functools.lru_cache(maxsize=4096)
@@ -39,72 +80,91 @@ def source(schema: Schema, name: str, unit: str = "") -> Source | None:
     index, named_unit = found
     if unit and named_unit and unit_key(unit) != unit_key(named_unit):
         raise SlanError(f"{name!r} is given in {unit!r}; state one unit.")
-    return Source(index, schema.inputs[index], *schema.inputs[index].conversion(unit or named_unit))
+    sensor, unit = schema.inputs[index], unit or named_unit
+    return Source(index, sensor, unit_key(unit), *sensor.conversion(unit))
 
 
-def word_value(sensor: Sensor, text: str) -> float:
-    """A category's number, or NaN for a remark such as "hemolysed"."""
-    if sensor.categories:
-        return sensor.number(text)
-    if re.search(r"\d", text):  # "<0.01", "37,5" or "118/64": leaving it out would change the risk
+def refuse_near_miss(schema: Schema, name: str) -> None:
+    """For a name that is no input. Scoring without a sensor that was meant would be wrong."""
+    if name.startswith(IGNORED) or schema.is_lookalike(name):
+        return
+    meant = schema.resembling(name)
+    if meant or name_key(name) in UNCLEAR:
         raise SlanError(
-            f"{sensor.name} = {text!r} is not a plain number; write one number, with a decimal "
-            "point and no other sign."
+            f"{name!r} is no name of an input, but may mean {meant.name if meant else 'one'}. "
+            "Correct it or, "
+            "in the --site file, map it under [names] or add it to ignore."
         )
-    return math.nan
 
 
 def valid_measurements(
     rows: Rows, owner: np.ndarray, schema: Schema, account: Account, *, check_spelling: bool
 ) -> Measurements:
     """The rows that count, with `owner` as their stay and their times still on the file's clock."""
-    sensor = np.full(len(rows), -1, np.int32)
-    value = np.full(len(rows), np.nan, np.float32)
-    worded = np.asarray(rows.text != "")
-    names = rows.name.categories.tolist()
+    sensor, value = np.full(len(rows), -1, np.int32), np.full(len(rows), np.nan, np.float32)
+    worded = (rows.text.categories != "")[rows.text.codes]
     for group in groups(rows.name, rows.unit):
         at = group[0]
         try:
-            found = source(schema, rows.name[at], rows.unit[at])
-            if found is None:
-                if check_spelling and (meant := schema.resembling(rows.name[at])):
-                    raise SlanError(
-                        f"{rows.name[at]!r} looks like {meant.name} but is not one of its names; "
-                        "correct it, or rename it if it is something else."
-                    )
+            if (found := source(schema, rows.name[at], rows.unit[at])) is None:
+                if check_spelling:
+                    refuse_near_miss(schema, rows.name[at])
                 continue
-            numbers = rows.number[group] * found.factor + found.offset
-            if len(texts := np.flatnonzero(worded[group])):
-                for same in groups(rows.text[group[texts]]):
-                    at = group[texts[same[0]]]
-                    numbers[texts[same]] = word_value(found.sensor, rows.text[at])
+            if found.index < len(schema.series) and (rows.time[group] == NEVER).any():
+                at = group[np.argmax(rows.time[group] == NEVER)]
+                raise SlanError("the row has no time; fill it in or delete the row.")
+            given = rows.number[group]
+            with np.errstate(all="ignore"):
+                numbers = found.value(given)
+            if converted := np.count_nonzero(np.isfinite(numbers) & (numbers != given)):
+                unit = f"from {found.unit}" if found.unit else "from the only unit that fits"
+                account.converted[f"{found.sensor.name} {unit}"] += int(converted)
+            texts = np.flatnonzero(worded[group])
+            for same in groups(rows.text[group[texts]]) if len(texts) else ():
+                at = group[texts[same[0]]]
+                numbers[texts[same]] = found.word(rows.text[at])
         except SlanError as error:
             raise SlanError(f"{rows.where(at)}: {error}") from None
-        sensor[group] = found.index
-        value[group] = np.where(found.sensor.accepts(numbers), numbers, np.nan)
-        if (found.factor, found.offset) != (1, 0):
-            stated = f"{rows.name[at]} {rows.unit[at]}".strip()
-            account.notes.append(f"Converted {len(group):,} of {stated} to {found.sensor.unit}.")
+        sensor[group], value[group] = found.index, numbers
 
     # A revision without a valid value still voids the reading that it revises.
     value[rows.revision == Revision.WITHDRAWAL] = np.nan
-    known = sensor >= 0
+    known, numeric = sensor >= 0, ~np.isnan(rows.number)
     invalid = known & np.isnan(value) & (rows.revision == Revision.ORIGINAL)
-    numeric = ~np.isnan(rows.number)
-    codes = rows.name.codes
+    names, inputs = rows.name.categories.tolist(), [s.name for s in schema.inputs]
     account.read += len(rows)
-    account.leave_out(UNKNOWN, ~known, codes, names)
-    account.leave_out(MISSING, invalid & ~numeric & ~worded, codes, names)
-    account.leave_out(UNREADABLE, invalid & worded, codes, names, rows.describe)
-    account.leave_out(IMPOSSIBLE, invalid & numeric, codes, names, rows.describe)
-    return Measurements(owner, rows.time, sensor, value, rows.revision, rows.delay)[
-        known & ~invalid
-    ]
+    account.leave_out(UNKNOWN, ~known, rows.name.codes, names)
+    account.leave_out(MISSING, invalid & ~numeric & ~worded, sensor, inputs)
+    account.leave_out(UNREADABLE, invalid & worded, sensor, inputs, rows.describe)
+    account.leave_out(IMPOSSIBLE, invalid & numeric, sensor, inputs, rows.describe)
+    account.illustrate(IN_DOUBT, value == DOUBTFUL, rows.describe)
+    measurements = Measurements(owner, rows.time, sensor, value, rows.revision, rows.delay)
+    return measurements[known & ~invalid]
+
+
+def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account) -> None:
+    """A few impossible values are artefacts. Many mean that a whole sensor is being misread."""
+    used = np.bincount(readings.sensor, minlength=len(schema.inputs))
+    for sensor, count in zip(schema.inputs, used, strict=True):
+        lost = sum(
+            account.left_out.get(reason, Counter())[sensor.name]
+            for reason in (UNREADABLE, IMPOSSIBLE, IN_DOUBT)
+        )
+        only_marks_presence = len({*sensor.categories.values()}) == 1
+        if lost >= 10 and lost > LARGEST_LOSS * (lost + count) and not only_marks_presence:
+            raise SlanError(
+                f"{sensor.name} loses {lost:,} of its {lost + count:,} values as impossible or "
+                "unreadable; it takes "
+                f"{sensor.valid_values()} {sensor.unit}. In the --site file, state its unit under "
+                "[units] or "
+                "its words under [categories], or add it to ignore."
+            )
 
 
 def groups(*keys: pd.Categorical) -> list[np.ndarray]:
     """The row numbers of each combination that occurs."""
-    code = np.ravel_multi_index([k.codes for k in keys], [len(k.categories) for k in keys])
-    code = narrowed(code)
+    code = narrowed(
+        np.ravel_multi_index([k.codes for k in keys], [len(k.categories) for k in keys])
+    )
     order = code.argsort(kind="stable")
     return np.split(order, np.flatnonzero(run_starts(code[order])))[1:]

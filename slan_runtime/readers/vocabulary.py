@@ -14,15 +14,23 @@ def _meanings(section: str) -> dict[str, str]:
     return {name_key(word): meaning for meaning, words in _WORDS[section].items() for word in words}
 
 
-MISSING = frozenset(_WORDS["missing"])
-ROLES = _meanings("columns")
-FALLBACK_ROLES = _meanings("fallback_columns")
+MISSING = frozenset(map(name_key, _WORDS["missing"]))
+FLAGS = frozenset(_WORDS["flags"])
+UNCLEAR = frozenset(map(name_key, _WORDS["unclear"]))
+BLOOD = frozenset(map(name_key, _WORDS["blood"]))
+ALL_ROLES = frozenset(_WORDS["columns"])
+ROLES = {
+    name_key(name): (role, tier)
+    for role, tiers in _WORDS["columns"].items()
+    for tier, names in enumerate(tiers)
+    for name in names
+}
+TIME_UNITS = _meanings("time_units")
+PAIRS = {name: sensors.split() for name, sensors in _meanings("pairs").items()}
 REVISIONS = {word: Revision[name.upper()] for word, name in _meanings("revisions").items()}
 SPLITS = {word: Split[name.upper()] for word, name in _meanings("splits").items()}
 LABEL_NAMES = frozenset(map(name_key, _WORDS["labels"]["names"]))
-LABEL_VALUES = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(
-    _WORDS["labels"]["yes"], 1.0
-)
+YES_OR_NO = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(_WORDS["labels"]["yes"], 1.0)
 
 
 def is_score(column: str) -> bool:

@@ -39,15 +39,15 @@ class _Driver:
 
 
 def patient_page(scores: Scores) -> str:
-    """A section per stay, the highest latest risk first."""
-    if len(scores.scored) > MOST_PATIENTS:
+    """A section per stay, first those with no risk, then the highest."""
+    if len(scores.stays) > MOST_PATIENTS:
         raise SlanError(
-            f"A report holds at most {MOST_PATIENTS} stays, and there are {len(scores.scored):,}; "
+            f"A report holds at most {MOST_PATIENTS} stays, and there are {len(scores.stays):,}; "
             "score a ward at a time."
         )
     latest = scores.table(last=True)
-    order = np.argsort(-latest["risk"].to_numpy(), kind="stable")
-    stays = [latest.iloc[row].to_dict() | _course(scores, scores.scored[row]) for row in order]
+    order = np.argsort(-latest["risk"].fillna(2).to_numpy(), kind="stable")
+    stays = [latest.iloc[row].to_dict() | _course(scores, row) for row in order]
     template = _TEMPLATES.get_template("patients.html")
     return template.render(
         card=scores.card, digest=scores.session.digest, stays=stays, account=scores.account.lines()
@@ -62,8 +62,18 @@ def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
 
 
 def _course(scores: Scores, stay: int) -> dict[str, Any]:
-    own, steps = scores.steps[np.array([stay])], scores.steps.steps_of(np.array([stay]))
-    hours, risk, status = own.time / HOUR, scores.results["risk"][steps], scores.status[steps]
+    rows = scores.rows_of(stay)
+    hours, risk, status = (
+        scores.risks.time[rows] / HOUR,
+        scores.risks.risk[rows],
+        scores.status[rows],
+    )
+    if np.isnan(risk[-1]):
+        return {
+            "plot": None,
+            "unclear": [scores.schema.names[m] for s, m in scores.unclear if s == stay],
+        }
+    own = scores.readings[scores.readings.stay == stay]
     span = (0, max(1.02 * hours[-1], scores.card.task.window / 8))
     top = min(
         1, 1.15 * max(risk.max(), *(alert.threshold for alert in scores.card.calibration.alerts))
@@ -77,15 +87,20 @@ def _course(scores: Scores, stay: int) -> dict[str, Any]:
 
     found, drivers = scores.effects.strongest(stay, raising=6, lowering=3), []
     for index, effect, value in zip(found.sensor, found.effect, found.value, strict=True):
-        sensor, rows, usual = (
+        sensor, series, usual = (
             scores.schema.inputs[index],
             own.sensor == index,
             scores.card.profiles[index].quartiles,
         )
-        small = None if sensor.static else Plot(290, 116, span, around([*own.value[rows], *usual]))
-        drivers.append(
-            _Driver(
-                sensor, effect, value, hours[own.step_of_row[rows]], own.value[rows], usual, small
-            )
+        small = (
+            None if sensor.static else Plot(290, 116, span, around([*own.value[series], *usual]))
         )
-    return {"plot": plot, "lines": lines, "drivers": drivers, "sensors_seen": own.sensors_seen[-1]}
+        drivers.append(
+            _Driver(sensor, effect, value, own.time[series] / HOUR, own.value[series], usual, small)
+        )
+    return {
+        "plot": plot,
+        "lines": lines,
+        "drivers": drivers,
+        "sensors_seen": scores.risks.sensors_seen[rows][-1],
+    }

@@ -7,9 +7,10 @@ import functools
 import math
 import re
 import tomllib
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -45,13 +46,16 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """Words and the numbers that stand for them. If there are any, no other number is valid."""
     merge: Merge = "mean"
     static: bool = False
+    blood: bool = False
+    """Whether it is measured in blood, so that the same name from another specimen is not it."""
 
     def number(self, word: str) -> float:
         """The number that a category's word stands for, or NaN."""
         key = name_key(word)
         return next((n for w, n in self.categories.items() if name_key(w) == key), math.nan)
 
-    def accepts(self, value: float | np.ndarray) -> bool | np.ndarray:
+    def accepts(self, value: Any) -> Any:
+        """For a number, or for an array of them."""
         if self.categories:
             return np.isin(value, list(self.categories.values()))
         return (self.range[0] <= value) & (value <= self.range[1])
@@ -69,6 +73,27 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             return ", ".join(f"{word} = {number:g}" for word, number in self.categories.items())
         return "any" if self.range[1] == LARGEST else "{:g} to {:g}".format(*self.range)
 
+    def alternatives(self) -> Iterator[tuple[float, float, bool]]:
+        """Each other unit's factor and offset, and whether no number is possible in it and
+        another.
+        """
+        rules = {
+            (1.0, 0.0),
+            *(r if isinstance(r, tuple) else (r, 0.0) for r in self.other_units.values()),
+        }
+        spans = {
+            rule: sorted((bound - rule[1]) / rule[0] for bound in self.range) for rule in rules
+        }
+        for rule in sorted(rules - {(1.0, 0.0)}):
+            low, high = spans[rule]
+            yield (
+                *rule,
+                all(other == rule or b < low or a > high for other, (a, b) in spans.items()),
+            )
+
+    def knows_unit(self, unit: str) -> bool:
+        return unit_key(unit) in map(unit_key, (self.unit, *self.other_units))
+
     def conversion(self, unit: str) -> tuple[float, float]:
         """The (factor, offset) that takes a value stated in `unit` to this sensor's own."""
         key = unit_key(unit)
@@ -78,7 +103,11 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             if unit_key(other) == key:
                 return rule if isinstance(rule, tuple) else (rule, 0.0)
         known = ", ".join([self.unit or "no unit", *self.other_units])
-        raise SlanError(f"{self.name} is given in {unit!r}; convert it to one of: {known}.")
+        raise SlanError(
+            f"{self.name} is given in {unit!r}, and the model knows: {known}. Convert it, or say "
+            "what "
+            "it means under [unit_spellings] in the --site file."
+        )
 
 
 class Schema:
@@ -87,6 +116,7 @@ class Schema:
     def __init__(self, inputs: Iterable[Sensor], lookalikes: Iterable[str] = ()) -> None:
         self._lookalikes = frozenset(map(name_key, lookalikes))
         self.inputs = tuple(sorted(inputs, key=lambda sensor: sensor.static))
+        self.names = [sensor.name for sensor in self.inputs]
         self.series = tuple(sensor for sensor in self.inputs if not sensor.static)
         self.static = self.inputs[len(self.series) :]
         self.merge_rules = np.array(
@@ -102,29 +132,53 @@ class Schema:
         index = self._exact.get(name)
         if index is not None or (index := self._index.get(name_key(name))) is not None:
             return index, ""
-        parts = _NAME_AND_UNIT.fullmatch(name.strip())
-        if parts and (index := self._index.get(name_key(parts[1]))) is not None:
-            return index, parts[2]
+        base, unit = split_unit(name)
+        if (index := self._index.get(name_key(base))) is not None:
+            return index, unit
+        words = re.split(r"[\s_]+", name.strip())
+        for count in (1, 2):  # as in "temp_f" or "glucose_mg_dl"
+            index, unit = (
+                self._index.get(name_key("".join(words[:-count]))),
+                "/".join(words[-count:]),
+            )
+            if index is not None and self.inputs[index].knows_unit(unit):
+                return index, unit
         return None
+
+    def is_lookalike(self, name: str) -> bool:
+        return name_key(name) in self._lookalikes
 
     def resembling(self, name: str) -> Sensor | None:
         """The input of which an unknown `name` looks like a misspelling."""
-        key = name_key(name)
-        if key in self._lookalikes or not re.search(
-            r"[^\W\d]", key
-        ):  # a bare code is no misspelling
+        key = name_key(split_unit(name)[0])
+        if not re.search(r"[^\W\d]", key):  # a bare code is no misspelling
             return None
-        close = difflib.get_close_matches(key, self._index, n=1, cutoff=0.85)
+        close = difflib.get_close_matches(
+            key, self._index, n=1, cutoff=0.85 if len(key) > 6 else 0.8
+        )
+        close += [known for known in self._index if len(known) > 3 and sorted(known) == sorted(key)]
         return self.inputs[self._index[close[0]]] if close else None
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """A name such as "Temp (°F)" as its two parts; any other with an empty unit."""
+    parts = _NAME_AND_UNIT.fullmatch(name.strip()[:200])
+    return (parts[1], parts[2]) if parts else (name, "")
 
 
 def name_key(name: str) -> str:
     """A name without case and spacing. Signs stay: "CD4+" is not "CD4-", nor "Neut %" "Neut #"."""
-    return re.sub(r"[\s_]", "", name).casefold()
+    return re.sub(
+        r"[\s_\u200b\ufeff]|(?<=\w)[-.,](?=\s*[^\W\d])", "", unicodedata.normalize("NFKC", name)
+    ).casefold()
 
 
 def unit_key(unit: str) -> str:
-    key = re.sub(r"[\s\[\]]", "", unit).casefold().replace("μ", "u")
+    key = (
+        re.sub(r"[\s\[\]]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
+        .casefold()
+        .replace("μ", "u")
+    )
     return _SPELLINGS.get(key, key)
 
 

@@ -41,7 +41,8 @@ def _join(parts: Sequence[Any]) -> Any:
 
 
 def sort_order(*keys: np.ndarray) -> np.ndarray:
-    """The stable order by non-negative integer keys, most significant first."""
+    """The stable order by integer keys, most significant first."""
+    keys = tuple(key - low if (low := key.min(initial=0)) else key for key in keys)
     sizes = [int(key.max(initial=0)) + 1 for key in keys]
     if math.prod(sizes) >= 2**63:
         return np.lexsort(keys[::-1])

@@ -56,8 +56,6 @@ class Cohort:
     def steps(self, resolution: int, account: Account | None = None) -> Steps:
         """Every stay as it is known now."""
         readings = resolve(self.measurements, self.schema, account)
-        if account:
-            account.used = len(readings)
         return build_steps(readings, len(self.stays), self.schema, resolution)
 
     def known_by(self, moments: Moments) -> Measurements:

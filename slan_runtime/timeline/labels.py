@@ -18,6 +18,7 @@ from ..errors import SlanError
 from .arrays import Columns, run_starts, sort_order
 from .clock import HOUR, NEVER, milliseconds
 from .cohort import Cohort, Moments
+from .measurements import Revision
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,11 @@ def follow_up(cohort: Cohort, labels: Labels) -> tuple[np.ndarray, float | None]
 
 def _first_known(cohort: Cohort) -> np.ndarray:
     rows = cohort.measurements
-    measured = (rows.sensor < len(cohort.schema.series)) & ~np.isnan(rows.value)
+    measured = (
+        (rows.sensor < len(cohort.schema.series))
+        & np.isfinite(rows.value)
+        & (rows.revision != Revision.FLAGGED)
+    )
     first = np.full(len(cohort.stays), NEVER)
     np.minimum.at(first, rows.stay, np.where(measured, rows.time + rows.delay, NEVER))
     return first

@@ -1,6 +1,7 @@
 """The one table that every input format ends in, and which of its rows stand."""
 
 import enum
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,16 @@ from ..schema.sensors import Schema
 from .account import Account
 from .arrays import Columns, run_starts, sort_order
 
+DOUBTFUL = math.inf
+"""The value of a reading that is impossible as it stands, but would fit another unit."""
+IN_DOUBT = "as impossible unless in another unit"
+
 
 class Revision(enum.IntEnum):
     """For one stay, time and sensor, a higher revision beats a lower in any order of arrival."""
 
+    FLAGGED = -1
+    """Marked as an error. It voids any row with its value, and leaves a re-entered value alone."""
     ORIGINAL = 0
     CORRECTION = 1
     WITHDRAWAL = 2
@@ -27,7 +34,7 @@ class Measurements(Columns):
     sensor: np.ndarray
     """int32 index into `Schema.inputs`."""
     value: np.ndarray
-    """float32 in the sensor's unit. NaN in a revision that voids a reading and gives no other."""
+    """float32 in the sensor's unit, or `DOUBTFUL`. NaN in a revision that gives no other value."""
     revision: np.ndarray
     """int8 `Revision`."""
     delay: np.ndarray
@@ -35,32 +42,77 @@ class Measurements(Columns):
 
 
 def resolve(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
-    """The readings that stand, each once, sorted by stay, time, sensor and value."""
+    """The valid readings that stand, each once, sorted by stay, time, sensor and value."""
+    rows = standing(rows, schema, account)
+    doubtful = rows.value == DOUBTFUL
+    if account:
+        account.leave_out(IN_DOUBT, doubtful, rows.sensor, schema.names)
+        account.used += len(rows) - int(doubtful.sum())
+    return rows[~doubtful]
+
+
+def unclear_units(rows: Measurements, schema: Schema) -> list[tuple[int, int]]:
+    """Each (stay, sensor) with more doubtful readings than valid ones.
+
+    One among many is an artefact. A majority means that the sensor comes in another unit, and
+    then even its possible-looking values are wrong.
+    """
+    if not (doubtful := rows.value == DOUBTFUL).any():
+        return []
+    rows = standing(rows[np.isin(rows.stay, rows.stay[doubtful])], schema)
+    pairs, pair = np.unique(np.stack([rows.stay, rows.sensor], 1), axis=0, return_inverse=True)
+    return [
+        (s, m)
+        for s, m in pairs[np.bincount(pair, np.where(rows.value == DOUBTFUL, -1, 1)) < 0].tolist()
+    ]
+
+
+def standing(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
+    """As `resolve`, with the doubtful readings still in."""
     order = sort_order(rows.stay, rows.time, rows.sensor)
     starts = run_starts(rows.stay[order], rows.time[order], rows.sensor[order])
-    alone = starts & np.append(starts[1:], True)
+    keep = ~np.isnan(rows.value[order]) & (rows.revision[order] != Revision.FLAGGED)
 
     # Only the few rows that share their stay, time and sensor need ranking.
-    shared = np.flatnonzero(~alone)
-    group, rivals = np.cumsum(starts[shared]) - 1, rows[order[shared]]
-    recency = np.where(rivals.revision == Revision.CORRECTION, rivals.delay, 0)
-    ranking = np.lexsort((rivals.delay, rivals.value, -recency, -rivals.revision, group))
-    order[shared] = order[shared][ranking]
-    rivals, recency = rivals[ranking], recency[ranking]
-    best = np.flatnonzero(starts[shared])[group]
-    beaten = (rivals.revision != rivals.revision[best]) | (recency != recency[best])
-    resent = ~beaten & ~run_starts(group, rivals.value)
-    standing = ~beaten & ~resent & ~np.isnan(rivals.value)
-    disputed = np.bincount(group, standing)[group] > 1
-    contradictory = standing & disputed & (rivals.sensor >= len(schema.series))
-
-    keep = ~np.isnan(rows.value[order])
-    keep[shared] = standing & ~contradictory
+    shared = np.flatnonzero(~(starts & np.append(starts[1:], True)))
+    resent = contradictory = np.zeros(len(shared), bool)
+    if len(shared):
+        group = np.cumsum(starts[shared]) - 1
+        ranking, wins, resent = _rank(rows[order[shared]], group)
+        order[shared] = order[shared][ranking]
+        valid_static = (
+            wins
+            & (rows.sensor[order[shared]] >= len(schema.series))
+            & (rows.value[order[shared]] != DOUBTFUL)
+        )
+        contradictory = valid_static & (np.bincount(group, valid_static)[group] > 1)
+        keep[shared] = wins & ~contradictory
     if account:
-        names = [sensor.name for sensor in schema.inputs]
-        revised = ~keep
+        revised, sensor = ~keep, rows.sensor[order]
         revised[shared[resent | contradictory]] = False
-        account.leave_out("as corrected or withdrawn", revised, rows.sensor[order], names)
-        account.leave_out("as repeats of another row", resent, rivals.sensor, names)
-        account.leave_out("as contradicting each other", contradictory, rivals.sensor, names)
+        account.leave_out("as corrected, withdrawn or flagged", revised, sensor, schema.names)
+        account.leave_out("as repeats of another row", resent, sensor[shared], schema.names)
+        account.leave_out(
+            "as contradicting each other", contradictory, sensor[shared], schema.names
+        )
     return rows[order[keep]]
+
+
+def _rank(rivals: Measurements, group: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rivals' order within their groups; and, in that order, which win and which are
+    repeats.
+    """
+    revision = rivals.revision
+    if (flagged := revision == Revision.FLAGGED).any():
+        identity = group << 32 | rivals.value.view(np.uint32)
+        voided = np.isin(identity, identity[flagged]) & ~np.isnan(rivals.value)
+        revision = np.where(voided, Revision.FLAGGED, revision)
+    recency = np.where(revision == Revision.CORRECTION, rivals.delay, 0)
+    ranking = np.lexsort((rivals.delay, rivals.value, -recency, -revision, group))
+    revision, recency, value = revision[ranking], recency[ranking], rivals.value[ranking]
+    best = np.searchsorted(group, group)
+    leads = (
+        (revision == revision[best]) & (recency == recency[best]) & (revision != Revision.FLAGGED)
+    )
+    resent = leads & ~run_starts(group, value)
+    return ranking, leads & ~resent & ~np.isnan(value), resent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..schema.sensors import Schema
 from .arrays import narrowed, offsets, ranges, run_starts, sort_order
 from .clock import HOUR
 from .measurements import Measurements
+
+Time = TypeVar("Time", int, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class Steps:
         return values, ~np.isnan(values)
 
 
-def step_number(time: int | np.ndarray, resolution: int) -> int | np.ndarray:
+def step_number(time: Time, resolution: int) -> Time:
     """Step k holds [k·resolution, (k+1)·resolution). Zero keeps exact times."""
     return time // max(resolution, 1)
 
@@ -127,7 +130,7 @@ def merge_runs(
 
 def build_steps(readings: Measurements, stays: int, schema: Schema, resolution: int) -> Steps:
     """Steps of stays 0 to `stays` − 1, from readings as `resolve` returns them."""
-    opens = run_starts(readings.stay, np.asarray(step_number(readings.time, resolution)))
+    opens = run_starts(readings.stay, step_number(readings.time, resolution))
     latest = np.flatnonzero(np.roll(opens, -1))
     stay_of_step = readings.stay[latest]
     stay_bounds = offsets(np.bincount(stay_of_step, minlength=stays))

@@ -12,7 +12,10 @@ from slan_runtime import SlanError
 from slan_runtime.evaluation.metrics import has_both_classes, headline_rows, ranking
 from slan_runtime.inference.card import CohortSummary
 from slan_runtime.readers.records import Records
-from slan_runtime.schema.sensors import Schema
+from slan_runtime.readers.splitting import labelled_patients, split_labels
+from slan_runtime.readers.values import refuse_heavy_losses
+from slan_runtime.readers.vocabulary import UNCLEAR
+from slan_runtime.schema.sensors import Schema, name_key
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import Cohort, Snapshots
@@ -78,13 +81,13 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
             "needs patients of both classes."
         )
     rule = SplitRule(data.split, data.split_seed)
-    split = records.split(rule)
+    split = split_labels(records, rule)
     stay = table.match(records.stays.patient, records.stays.name)
     training = np.zeros(len(records.stays.patient), bool)
     training[stay[(stay >= 0) & (split == Split.TRAIN)]] = True
     schema = choose_inputs(records, training, data, account)
     cohort = records.cohort(schema, account, check_spelling=False)
-    account.used = len(resolve(cohort.measurements, schema, account))
+    refuse_heavy_losses(resolve(cohort.measurements, schema, account), schema, account)
     labels = table.attach(cohort, split, account)
 
     parts = {part: labels[labels.split == part] for part in Split}
@@ -124,11 +127,13 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
         prevalence=float(parts[Split.TRAIN].value.mean()),
         excluded=dict(excluded),
         split=rule,
-        split_digest=split_digest(records.labelled_patients(), split),
+        split_digest=split_digest(labelled_patients(records), split),
     )
     test = held_out(Split.TEST) if has_both_classes(examples[Split.TEST].value) else None
     lookalikes = tuple(
-        n for n in sorted(records.names()) if not schema.find(n) and schema.resembling(n)
+        n
+        for n in sorted(records.names())
+        if not schema.find(n) and (schema.resembling(n) or name_key(n) in UNCLEAR)
     )
     auxiliary = table.auxiliary if settings.training.auxiliary_weight else None
     auxiliary = np.empty((len(table.value), 0)) if auxiliary is None else auxiliary
@@ -144,8 +149,8 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
         test,
         summary,
         lookalikes,
-        records.credit,
-        records.limits,
+        table.credit,
+        table.limits,
     )
 
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from slan_runtime import SlanError
+from slan_runtime import SlanError, limits
 from slan_runtime.readers.infer import infer_schema
 from slan_runtime.readers.records import Records
 from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key
@@ -49,11 +49,14 @@ def choose_inputs(
         )
     suspect = [s for s in schema.inputs if named_like_outcome(s) and not matches(s, settings.allow)]
     if suspect:
-        account.notes.append(
+        account.note(
             "Not used as inputs, since they are usually known only at or after the outcome: "
             f"{listing((s.name for s in suspect), 30)}. To use one, give --allow NAME."
         )
     schema = Schema(sensor for sensor in schema.inputs if sensor not in suspect)
+    limits.require_at_most(
+        len(schema.inputs), limits.SENSORS, "The number of inputs", "choose some with --include"
+    )
     if not schema.series:
         raise SlanError("No input that changes over time is left; a model needs at least one.")
     return schema

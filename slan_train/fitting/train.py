@@ -15,7 +15,8 @@ from slan_runtime.evaluation.drift import profiles, samples
 from slan_runtime.evaluation.logistic import sigmoid
 from slan_runtime.evaluation.metrics import figures
 from slan_runtime.inference.card import Calibration, Card, Provenance, describe_steps
-from slan_runtime.readers.records import Records, read_records
+from slan_runtime.readers.records import Records
+from slan_runtime.readers.tables import Reader
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import milliseconds
@@ -88,20 +89,21 @@ def new_predictor(dataset: Dataset, steps: Steps, settings: Settings) -> Predict
 
 
 def _read(settings: Settings, account: Account) -> Records:
-    sources, known, task = settings.sources, known_sensors(settings.data), settings.data.task
+    sources, task = settings.sources, settings.data.task
+    reader = Reader(known_sensors(settings.data), account, sources.site)
     if sources.data:
-        return read_records(
-            sources.data, known, account, stays=sources.stays, labels=sources.labels, outcome=task
+        return reader.records(
+            sources.data, stays=sources.stays, labels=sources.labels, outcome=task
         )
     if sources.stays or sources.labels:
         raise SlanError(
             "--labels and --stays need DATA; name the measurements that they belong to."
         )
-    account.notes.append(
+    account.note(
         "No DATA was given, so this is a SIMULATED cohort: good for trying things out only."
     )
     measurements, stays = simulate(SIMULATED_STAYS, seed=0)
-    return read_records([measurements], known, account, labels=stays, outcome=task)
+    return reader.records(measurements, labels=stays, outcome=task)
 
 
 def _complete(run: Run, dataset: Dataset, progress: Progress, device: torch.device) -> Run:

@@ -1,0 +1,24 @@
+"""What the product refuses outright. Each limit is far above real use; docs/inputs.md
+lists them.
+"""
+
+from .errors import SlanError
+
+FILE_BYTES = 4_000_000_000
+"""For a file, and for what one archive unpacks to."""
+PACKING_RATIO = 200
+"""Tables shrink 5 to 50 times. Below `SMALL_BYTES` unpacked, any ratio is accepted."""
+SMALL_BYTES = 100_000_000
+LINE_BYTES = 1_000_000
+SENSORS = 5_000
+"""Columns of a table, and inputs of a model."""
+STEPS_PER_STAY = 500_000
+
+
+def require_at_most(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise SlanError(f"{what} is past the limit of {limit:,}; {remedy}.")
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(max(SMALL_BYTES, PACKING_RATIO * packed), FILE_BYTES)

@@ -1,0 +1,128 @@
+"""From what a site calls a value to the sensor and unit that a model knows it by."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..errors import SlanError
+from ..schema.sensors import Schema, name_key, split_unit
+from ..timeline.account import listing
+from .site import Meaning, Site
+from .vocabulary import BLOOD, PAIRS
+
+IGNORED = "(ignored) "
+"""Put before a name that is known to be no input, whatever it resembles."""
+_LOINC = re.compile(r"\d{1,7}-\d")
+_PAIR = re.compile(r"([^/()]*)/([^/()]*?)\s*(?:\((.*)\))?\s*(?:mm ?Hg)?", re.IGNORECASE)
+
+
+class Label(NamedTuple):
+    """How a row says what its value is."""
+
+    code: str
+    name: str
+    specimen: str
+    unit: str
+
+
+class Namer:
+    """A code outranks a name, and the site file outranks the package."""
+
+    def __init__(self, site: Site, known: Schema) -> None:
+        self._site, self._known = site, known
+        self._units = {self.sensor(sensor): unit for sensor, unit in site.units.items()}
+        self._mapped = {self.sensor(meaning.sensor) for meaning in site.meanings.values()}
+        self._categories = {
+            (self.sensor(sensor), name_key(local)): category
+            for sensor, words in site.categories.items()
+            for local, category in words.items()
+        }
+        self._covered: defaultdict[str, set[str]] = defaultdict(set)
+
+    def __call__(self, label: Label) -> tuple[str, str]:
+        """The name and the unit to read the row under."""
+        site, (name, named_unit) = self._site, split_unit(label.name)
+        keys = [
+            name_key(key)
+            for key in (label.code, f"{label.name}|{label.specimen}", label.name, name)
+            if key
+        ]
+        for key in keys:
+            if key in site.ignored:
+                return IGNORED + (label.name or label.code), ""
+            if meaning := site.meanings.get(key):
+                return self._with_unit(
+                    meaning, label.unit or (named_unit if key == keys[-1] else "")
+                )
+            if key == name_key(label.code) and self._known.find(label.code):
+                return self._with_unit(Meaning(label.code), label.unit)
+        if not label.name:
+            return label.code, site.spelling(label.unit)
+
+        found = self._known.find(label.name)
+        sensor = self._known.inputs[found[0]] if found else None
+        if sensor and label.code and sensor.name in self._mapped:
+            return (
+                IGNORED + f"{label.name} {label.code}",
+                "",
+            )  # the site has listed this one's codes
+        if sensor and sensor.blood and name_key(label.specimen) not in BLOOD:
+            raise SlanError(
+                f"{label.name!r} is from {label.specimen} here, and not from blood. In the --site "
+                f'file, add "{label.name}|{label.specimen}" to ignore, or map it under [names].'
+            )
+        if sensor and _LOINC.fullmatch(label.code) and sensor.codes:
+            raise SlanError(
+                f"{label.name!r} has the code {label.code}, which is not one of the model's for "
+                f"{sensor.name}. In the --site file, add the code to ignore, or map it under "
+                "[names]."
+            )
+        specimen = "" if name_key(label.specimen) in BLOOD else label.specimen
+        self._covered[sensor.name if sensor else label.name].add(f"{label.code} {specimen}".strip())
+        if found and found[1] and not label.unit:
+            return self._with_unit(Meaning(self._known.names[found[0]]), found[1])
+        return self._with_unit(Meaning(label.name), label.unit)
+
+    def knows(self, column: str) -> bool:
+        return (
+            bool(self._known.find(column))
+            or name_key(column) in self._site.meanings
+            or name_key(column) in PAIRS
+        )
+
+    def category(self, name: str, word: str) -> str:
+        return self._categories.get((self.sensor(name), name_key(word)), word)
+
+    def require_one_meaning(self, schema: Schema) -> None:
+        for name, kinds in self._covered.items():
+            if len(kinds - {""}) > 1 and schema.find(name):
+                raise SlanError(
+                    f"The name {name!r} covers several codes or specimens "
+                    f"({listing(sorted(kinds - {''}))}); "
+                    "map the right ones under [names] in the --site file."
+                )
+
+    def _with_unit(self, meaning: Meaning, stated: str) -> tuple[str, str]:
+        unit = meaning.unit or self._site.spelling(stated)
+        return meaning.sensor, unit or self._units.get(self.sensor(meaning.sensor), "")
+
+    def sensor(self, name: str) -> str:
+        found = self._known.find(name)
+        return self._known.inputs[found[0]].name if found else name_key(name)
+
+
+def split_pair(name: str, text: str) -> list[tuple[str, str]] | None:
+    """The sensors and values of a pressure such as NIBP = "118/64 (82)"; None for other names."""
+    base, unit = split_unit(name)
+    if not (sensors := PAIRS.get(name_key(base))):
+        return None
+    if not (parts := _PAIR.fullmatch(text[:100])) and any(map(str.isdigit, text)):
+        raise SlanError(
+            f"{name} = {text!r} is not a pair such as 118/64; correct it, or name its sensor."
+        )
+    values = parts.groups() if parts else (text,) * 3
+    return [
+        (f"{s} ({unit})" if unit else s, v)
+        for s, v in zip(sensors, values, strict=True)
+        if v is not None
+    ]

@@ -1,0 +1,62 @@
+"""One cell to a word or a number."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..schema.sensors import name_key
+from .vocabulary import MISSING
+
+Decimal = Callable[[str], str | None]
+"""Given the mark in a number such as 1,200, it names the table's decimal mark if that is known."""
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_BOUND = re.compile(r"^(?:[<>]=?|[≤≥~']|(?:less|greater|more) than)\s*", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"(.*?\d)\s*((?:[^\d\s.,:/+-]|/\D|10[*^]|(?<=\s)x10).*)")
+
+
+def point_by_default(mark: str) -> str | None:
+    return "." if mark == "." else None
+
+
+def word(cell: Any) -> str:
+    """A cell as text. Whole floats lose their ".0": pandas makes floats of ids with a gap."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if pd.isna(cell) is True:
+        return ""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def number(cell: Any, decimal: Decimal = point_by_default) -> tuple[float, str]:
+    """A value as (number, ""), or as (NaN, its text) if it is none. Missing is (NaN, "").
+
+    A bound, as in "<0.01", is taken as the value.
+    """
+    if isinstance(cell, (float, int, np.floating, np.integer, np.bool_)):
+        return float(cell), ""
+    text = word(cell)
+    bare = _BOUND.sub("", text).replace("−", "-")
+    if either := _EITHER_WAY.fullmatch(bare):
+        if not (mark := decimal(either[1])):
+            return math.nan, text
+        bare = bare if mark == either[1] else bare.replace(either[1], "")
+    elif grouped := _GROUPED.fullmatch(bare):
+        bare = bare.replace(grouped[1], "")
+    if _PLAIN.fullmatch(bare):
+        return float(bare.replace(",", ".")), ""
+    return math.nan, "" if name_key(text) in MISSING else text
+
+
+def number_and_unit(text: str) -> tuple[float, str] | None:
+    """For a cell such as "98.6 °F" or "40%"."""
+    parts = _WITH_UNIT.fullmatch(text[:100])
+    if parts and not math.isnan(value := number(parts[1])[0]):
+        return value, parts[2]
+    return None

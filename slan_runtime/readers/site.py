@@ -1,0 +1,75 @@
+"""A hospital's own names, codes, units and conventions, stated once in site.toml."""
+
+from __future__ import annotations
+
+import functools
+import tomllib
+import zoneinfo
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ..errors import SlanError
+from ..schema.sensors import name_key, unit_key
+from .vocabulary import ALL_ROLES
+
+
+class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    sensor: str
+    unit: str = ""
+    """The unit of these values, whatever their rows state."""
+
+
+class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    timezone: str | None = None
+    """Of dates that state none."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    time_unit: Literal["seconds", "minutes", "hours", "days"] | None = None
+    """Of times that are plain numbers, in a column whose name states none."""
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    ignore: tuple[str, ...] = ()
+    """Names, codes and columns to leave out."""
+    columns: dict[str, str] = {}
+    """A role, such as time or patient, to the column that plays it."""
+    names: dict[str, str | Meaning] = {}
+    """A local name or code, to the sensor that it stands for."""
+    units: dict[str, str] = {}
+    """A sensor, to the unit of its values that state none."""
+    unit_spellings: dict[str, str] = {}
+    categories: dict[str, dict[str, str]] = {}
+    """A sensor, to its local words and the category that each stands for."""
+
+    def __post_init__(self) -> None:
+        if unknown := self.columns.keys() - ALL_ROLES:
+            raise ValueError(
+                f"[columns] takes {', '.join(sorted(ALL_ROLES))}, and not {min(unknown)}"
+            )
+        if self.timezone:
+            zoneinfo.ZoneInfo(self.timezone)
+        "".encode(self.encoding or "utf-8")
+
+    @classmethod
+    def read(cls, path: Site | Path | str | None) -> Site:
+        if path is None or isinstance(path, Site):
+            return path or cls()
+        try:
+            return msgspec.convert(tomllib.loads(Path(path).read_text("utf-8-sig")), cls)
+        except (ValueError, LookupError) as error:
+            raise SlanError(f"{path}: {error}; see docs/inputs.md.") from error
+
+    @functools.cached_property
+    def meanings(self) -> dict[str, Meaning]:
+        """`names` by `name_key`."""
+        return {name_key(n): Meaning(m) if isinstance(m, str) else m for n, m in self.names.items()}
+
+    @functools.cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(map(name_key, self.ignore))
+
+    def spelling(self, unit: str) -> str:
+        return next(
+            (u for local, u in self.unit_spellings.items() if unit_key(local) == unit_key(unit)),
+            unit,
+        )

@@ -1,0 +1,159 @@
+"""One cell to a time."""
+
+import datetime as dt
+import re
+import zoneinfo
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import dateutil.parser
+import pandas as pd
+
+from ..errors import SlanError
+from ..timeline.clock import HOUR, NEVER, Clock
+from .numbers import Decimal, number, number_and_unit, point_by_default
+from .vocabulary import TIME_UNITS
+
+_MILLISECOND = dt.timedelta(milliseconds=1)
+_UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": HOUR, "days": 24 * HOUR}
+_LONGEST = 1e6 * HOUR
+_FIRST_SERIAL_DAY = 20_000
+"""From here on a plain number is more likely a spreadsheet's date, or Unix time, than hours."""
+
+COLONS = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_CLOCK_TIME = re.compile(r"\d{1,2}:\d\d(:\d\d)?\s*[ap]\.?m\.?", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"\d{4}([-/.]\d{1,2}[-/.]\d{1,2}(?!\d)|\d{4}T\d{4})")
+YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?![\d/.-])")
+_MONTH_NAMED = re.compile(
+    r"([a-z]+,? )?(\d{1,2}[- .]*[a-z]{3,9}[- .,]*(\d{4}|\d\d)|[a-z]{3,9}\.? \d{1,2},? \d{4})",
+    re.IGNORECASE,
+)
+_DURATION = re.compile(r"P[\dTDHMS.]+|\d+ days?,? [\d:.]+|(\d+ ?(d|h|min|m|s) ?){2,4}")
+
+
+@dataclass(frozen=True)
+class TimeStyle:
+    """What a column's name, its other cells and the site file say about its times."""
+
+    unit: str | None = None
+    colons_are_elapsed: bool = False
+    day_first: bool | None = None
+    timezone: str | None = None
+    decimal: Decimal = point_by_default
+
+
+def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
+    """Milliseconds and their clock; or `NEVER` and None for a missing time."""
+    if not isinstance(cell, (float, int, dt.datetime, dt.timedelta, Real)):
+        try:
+            cell = _from_text(cell, style)
+        except (ValueError, OverflowError):
+            raise SlanError(
+                f"{cell!r} is not a time; give hours, or a date such as 2026-03-25 14:00."
+            ) from None
+    if cell != cell:
+        return NEVER, None
+    if isinstance(cell, dt.datetime):
+        if cell.tzinfo is None and style.timezone:
+            cell = _in_zone(cell, style.timezone)
+        clock = Clock.LOCAL if cell.tzinfo is None else Clock.UTC
+        if not 1700 < cell.year < 9000:
+            raise SlanError(f"the date {cell} cannot be right; correct it, or leave it empty.")
+        return round((cell - clock.epoch) / _MILLISECOND), clock
+    if isinstance(cell, dt.timedelta):
+        elapsed = cell / _MILLISECOND
+    elif style.unit is None and abs(cell) >= _FIRST_SERIAL_DAY:
+        raise SlanError(
+            f"the time {cell:.14g} is too large to be taken for hours. Write dates as 2026-03-25 "
+            "14:00, "
+            "or state the unit in the column's name, as in 'time (min)', or as time_unit in the "
+            "--site file."
+        )
+    else:
+        elapsed = float(cell) * _UNITS[style.unit or "hours"]
+    if 1e12 < elapsed < 4e12 and style.unit in ("seconds", "milliseconds"):
+        return round(elapsed), Clock.UTC  # Unix time
+    if not abs(elapsed) < _LONGEST:
+        raise SlanError(f"the time {cell} is too far from admission; correct it.")
+    return round(elapsed), Clock.ELAPSED
+
+
+def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetime:
+    text = cell.strip() if isinstance(cell, str) else str(cell)
+    if _YEAR_FIRST.match(text):
+        try:
+            return dt.datetime.fromisoformat(text)
+        except ValueError:
+            return _date(text, day_first=False)
+    value, text = number(cell, style.decimal)
+    if not text:
+        return value
+    if (colons := COLONS.fullmatch(text)) and style.colons_are_elapsed:
+        hours, minutes, seconds = map(float, colons.groups("0"))
+        return dt.timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    if colons or _CLOCK_TIME.fullmatch(text):
+        raise SlanError(
+            f"{text!r} may be a time of day, and with no date the order across midnight is "
+            "unknown; "
+            "add the date, or name the column 'elapsed' if it counts from admission."
+        )
+    if parts := YEAR_LAST.match(text):
+        return _date(text, _is_day_first(parts, style))
+    if _MONTH_NAMED.match(text) and not _DURATION.fullmatch(text):
+        return _date(text, day_first=True)
+    if (stated := number_and_unit(text)) and stated[1].casefold() in TIME_UNITS:
+        return stated[0] * _UNITS[TIME_UNITS[stated[1].casefold()]] * _MILLISECOND
+    if _DURATION.fullmatch(text):
+        return pd.Timedelta(text)
+    raise ValueError(text)
+
+
+def shown_order(parts: re.Match[str]) -> bool | None:
+    """Whether a date shows by itself that its day comes first. With dots it always does."""
+    if int(parts[3]) > 12:
+        return False
+    return True if int(parts[1]) > 12 or parts[2] == "." else None
+
+
+def _is_day_first(parts: re.Match[str], style: TimeStyle) -> bool:
+    day_first = shown_order(parts) if style.day_first is None else style.day_first
+    if day_first is None and int(parts[1]) != int(parts[3]):
+        raise SlanError(
+            f"the date {parts[0]} may have its day or its month first. Write dates as 2026-03-25, "
+            "or "
+            'put date_order = "day-first" or "month-first" in the --site file.'
+        )
+    if int(parts[3] if day_first else parts[1]) > 12:
+        first = "day" if day_first else "month"
+        raise SlanError(
+            f"the date {parts[0]} is impossible with the {first} first, as the other dates have it."
+        )
+    return bool(day_first)
+
+
+def _date(text: str, day_first: bool) -> dt.datetime:
+    # The parser would pass over a number that it cannot place, such as the 14 of "14.30".
+    if not re.search(r"\d:\d\d", text) and len(re.findall(r"\d+|[a-zA-Z]{3,}", text)) > 3:
+        raise ValueError(text)
+    return dateutil.parser.parse(text, dayfirst=day_first, tzinfos=_offset)
+
+
+def _offset(name: str | None, seconds: int | None) -> dt.tzinfo | None:
+    if name and seconds != 0:  # "CST" and "IST" each name several zones
+        raise SlanError(
+            f"the time zone {name} is unclear; write an offset such as -05:00, or state timezone "
+            "in the --site file."
+        )
+    return None if seconds is None else dt.timezone(dt.timedelta(seconds=seconds))
+
+
+def _in_zone(local: dt.datetime, zone: str) -> dt.datetime:
+    local = dt.datetime.combine(local.date(), local.time(), zoneinfo.ZoneInfo(zone))
+    if local.utcoffset() != local.replace(fold=1).utcoffset():
+        raise SlanError(
+            f"{local:%Y-%m-%d %H:%M} comes twice or never in {zone}, as the clocks change; write "
+            "this "
+            "date with its offset, such as -05:00."
+        )
+    return local

@@ -1,0 +1,1 @@
+"""Patients carried from call to call: the store, and scoring against it."""

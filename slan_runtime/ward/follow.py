@@ -1,0 +1,143 @@
+"""A growing file or a pipe, as whole lines with their header."""
+
+import io
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from .. import limits
+from ..errors import SlanError
+from ..inference.scores import Scores
+from ..readers.files import STANDARD_INPUT, File
+from ..readers.headers import names_roles
+from ..readers.site import Site
+from ..readers.tables import NoMeasurements, Table
+from .database import StoreError
+from .ward import Ward
+
+_POLL_SECONDS = 0.1
+_BLOCK, _TAIL = 1 << 20, 256
+
+
+class Lines:
+    """Cuts bytes into tables of whole lines. A line that names roles is the header from
+    there on.
+    """
+
+    def __init__(self, name: str, site: Site) -> None:
+        self._name, self._site, self._header = name, site, b""
+        self.unfinished, self._count = b"", 0
+
+    def restart(self) -> None:
+        """For a new file, which may or may not have a header of its own."""
+        self.unfinished, self._count = b"", 0
+
+    def feed(self, block: bytes) -> Iterator[File]:
+        *lines, self.unfinished = (self.unfinished + block).split(b"\n")
+        limits.require_at_most(
+            len(self.unfinished),
+            limits.LINE_BYTES,
+            f"{self._name}: a line's length",
+            "is it a table?",
+        )
+        while lines and (not self._header or not self._count):
+            if names_roles(lines[0], self._site):
+                self._header = lines[0] + b"\n"
+            elif self._header:
+                break
+            self._count += 1
+            limits.require_at_most(
+                self._count,
+                50,
+                f"{self._name}: the lines above a header with a time column",
+                "add one",
+            )
+            del lines[0]
+        if lines:
+            yield File(self._name, self._header + b"\n".join(lines) + b"\n", self._count - 1)
+            self._count += len(lines)
+
+
+def follow_scores(
+    ward: Ward, path: Path, stays: Table | None, patient: str | None
+) -> Iterator[Scores | SlanError]:
+    """The scores of lines as they arrive, and the error of each line that is refused.
+
+    One bad line must not stop a ward's scoring, nor take its neighbours with it.
+    """
+    if stays is not None:
+        ward.declare(stays)
+    for arrival in _follow(path, ward.site):
+        parts = [arrival]
+        while parts:
+            part = parts.pop()
+            if isinstance(part, SlanError):
+                yield part
+                continue
+            try:
+                yield ward.run(part, patient=patient)
+            except NoMeasurements:
+                pass
+            except StoreError:
+                raise
+            except SlanError as error:
+                parts += _halves(part)[::-1] or [error]
+
+
+def _follow(path: Path, site: Site) -> Iterator[File | SlanError]:
+    """Ends when a pipe closes. A file is followed for ever, through renaming and truncation."""
+    lines = Lines("stdin" if path == STANDARD_INPUT else str(path), site)
+    if path == STANDARD_INPUT or not stat.S_ISREG(path.stat().st_mode):
+        with io.FileIO(sys.stdin.fileno() if path == STANDARD_INPUT else path) as pipe:
+            while block := pipe.read(_BLOCK):
+                yield from lines.feed(block)
+        yield from lines.feed(b"\n" if lines.unfinished else b"")
+        return
+    while True:
+        with path.open("rb", buffering=0) as file:
+            for block in _until_rotated(file, path):
+                yield from lines.feed(block)
+        if lines.unfinished:
+            yield SlanError(
+                f"{path} was rotated in the middle of a line, which is left out: "
+                f"{lines.unfinished[:80]!r}"
+            )
+        lines.restart()
+
+
+def _until_rotated(file: BinaryIO, path: Path) -> Iterator[bytes]:
+    tail, replaced = b"", False
+    while True:
+        # Reading the last bytes again shows a file that was emptied and has grown back meanwhile.
+        file.seek(-len(tail), os.SEEK_CUR)
+        block = file.read(_BLOCK)
+        if not block.startswith(tail):
+            return
+        if fresh := block[len(tail) :]:
+            tail, replaced = block[-_TAIL:], False
+            yield fresh
+        elif replaced:
+            return
+        else:
+            # A writer may go on with the renamed file until it first writes to the new one.
+            try:
+                now = path.stat()
+                replaced = not os.path.samestat(now, os.fstat(file.fileno())) and now.st_size > 0
+            except FileNotFoundError:
+                pass
+            time.sleep(_POLL_SECONDS)
+
+
+def _halves(part: File) -> list[File]:
+    """A part as two, to find the line that was refused; none if it has a single line."""
+    header, *lines = part.content.removesuffix(b"\n").split(b"\n")
+    middle = len(lines) // 2
+    pieces = ((0, lines[:middle]), (middle, lines[middle:])) if middle else ()
+    return [
+        File(part.name, b"\n".join([header, *own, b""]), part.skipped_lines + skip)
+        for skip, own in pieces
+    ]

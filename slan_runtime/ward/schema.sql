@@ -1,0 +1,58 @@
+-- Times are milliseconds on the chart's clock. Tables other than `cursors` are the truth.
+
+-- A patient's rows. Elapsed times restart at a readmission, so a discharge closes such a chart.
+CREATE TABLE charts (
+    id INTEGER PRIMARY KEY,
+    patient TEXT NOT NULL,
+    clock TEXT,
+    closed INTEGER NOT NULL DEFAULT 0
+);
+CREATE UNIQUE INDEX open_charts ON charts (patient) WHERE NOT closed;
+CREATE INDEX patients ON charts (patient);
+
+-- Every value as it came, known to the model or not, so that another model can read it afresh.
+-- `value` is a number or a text, and an empty text where it is missing.
+CREATE TABLE rows (
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    time INTEGER NOT NULL,
+    stay TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value NOT NULL,
+    unit TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    delay INTEGER NOT NULL,
+    PRIMARY KEY (chart, time, stay, name, value, unit, revision, delay)
+) WITHOUT ROWID;
+
+-- A stay is its chart's rows from `since` up to `until`; if `by_name`, none that name another.
+CREATE TABLE stays (
+    id INTEGER PRIMARY KEY,
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    by_name INTEGER NOT NULL,
+    since INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    declared INTEGER NOT NULL,
+    discharged INTEGER NOT NULL,
+    start INTEGER,  -- hour 0 and the model's digest, as the cursors were made
+    model TEXT
+);
+CREATE INDEX stays_of_chart ON stays (chart);
+
+-- Static features that have no time of their own, and apply from hour 0.
+CREATE TABLE facts (
+    stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    value NOT NULL,
+    unit TEXT NOT NULL,
+    PRIMARY KEY (stay, name)
+) WITHOUT ROWID;
+
+CREATE TABLE cursors (
+    stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    checkpoint INTEGER NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (stay, number)
+);
+CREATE INDEX passing_cursors ON cursors (stay, number) WHERE NOT checkpoint;

@@ -1,0 +1,209 @@
+"""Patients, their stays and their rows in the store. It knows no model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from ..errors import SlanError
+from ..timeline.clock import NEVER, Clock
+from .database import Database
+
+Value = float | str
+
+
+class Row(NamedTuple):
+    time: int
+    stay: str
+    name: str
+    value: Value
+    unit: str
+    revision: int
+    delay: int
+
+
+@dataclass
+class Stay:
+    """A row of the table `stays`."""
+
+    id: int | None
+    chart: int
+    name: str
+    by_name: bool
+    since: int = -NEVER
+    until: int = NEVER
+    declared: bool = False
+    discharged: bool = False
+    start: int | None = None
+    model: str | None = None
+
+    def holds(self, row: Row) -> bool:
+        named = not self.by_name or row.stay in (self.name, "" if self.declared else self.name)
+        return named and self.since <= row.time < self.until
+
+
+class Listed(NamedTuple):
+    patient: str
+    stay: str
+    clock: Clock
+    first: int | None
+    last: int | None
+    rows: int
+    discharged: bool
+
+
+class Store:
+    def __init__(self, path: Path | None) -> None:
+        self.database = Database(path)
+        self._execute = self.database.execute
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    # Each of these three is a transaction of its own.
+
+    def patients(self) -> list[Listed]:
+        with self.database.transaction():
+            charts = self._execute(
+                "SELECT id, patient, clock FROM charts ORDER BY patient, id"
+            ).fetchall()
+            return [
+                Listed(
+                    patient,
+                    stay.name,
+                    Clock[clock or "ELAPSED"],
+                    *self._extent(stay),
+                    bool(stay.discharged),
+                )
+                for chart, patient, clock in charts
+                for stay in self.stays(chart)
+            ]
+
+    def discharge(self, patient: str, at: tuple[int, Clock] | None = None) -> None:
+        """End the patient's stay at a time, or else just after its last row. Its rows are kept."""
+        with self.database.transaction():
+            found = self._execute(
+                "SELECT id, clock FROM charts WHERE patient = ? AND NOT closed", [patient]
+            ).fetchone()
+            stays = [stay for stay in self.stays(found[0]) if not stay.discharged] if found else []
+            if not stays:
+                raise SlanError(
+                    f"{self.database.name} has no admitted patient {patient}; see `slan patients`."
+                )
+            clock = Clock[found[1] or "ELAPSED"]
+            if at:
+                clock.shared_with(at[1], f"The discharge and the rows of {patient}")
+            for stay in stays:
+                last = self._extent(stay)[1]
+                end = at[0] if at else stay.since if last is None else last + 1
+                stay.until, stay.discharged, stay.model = (
+                    max(min(stay.until, end), stay.since),
+                    True,
+                    None,
+                )
+                self.save(stay)
+                self._execute("DELETE FROM cursors WHERE stay = ?", [stay.id])
+            self._execute(
+                "UPDATE charts SET closed = ? WHERE id = ?", [clock is Clock.ELAPSED, found[0]]
+            )
+
+    def erase(self, patient: str) -> None:
+        """Remove every trace of the patient from the file."""
+        with self.database.transaction():
+            if not self._execute("DELETE FROM charts WHERE patient = ?", [patient]).rowcount:
+                raise SlanError(
+                    f"{self.database.name} has no patient {patient}; see `slan patients`."
+                )
+
+    # The rest run inside the caller's.
+
+    def chart(self, patient: str, clock: Clock | None) -> int:
+        """The patient's open chart, made if need be."""
+        name = clock and clock.name
+        found = self._execute(
+            "SELECT id, clock FROM charts WHERE patient = ? AND NOT closed", [patient]
+        ).fetchone()
+        if not found:
+            return self._execute(
+                "INSERT INTO charts (patient, clock) VALUES (?, ?) RETURNING id", [patient, name]
+            ).fetchone()[0]
+        if clock and found[1]:
+            Clock[found[1]].shared_with(clock, f"The stored and the new times of patient {patient}")
+        elif clock:
+            self._execute("UPDATE charts SET clock = ? WHERE id = ?", [name, found[0]])
+        return found[0]
+
+    def add_rows(self, chart: int, rows: Iterable[Row]) -> None:
+        self.database.executemany(
+            "INSERT OR IGNORE INTO rows VALUES (?,?,?,?,?,?,?,?)", ((chart, *row) for row in rows)
+        )
+
+    def rows(self, stay: Stay, since: int = -NEVER) -> Iterator[Row]:
+        """In time order."""
+        columns = ", ".join(Row._fields)
+        return map(
+            Row._make,
+            self._execute(f"SELECT {columns} {_ROWS_OF_STAY} ORDER BY time", _bounds(stay, since)),
+        )
+
+    def _extent(self, stay: Stay) -> tuple[int | None, int | None, int]:
+        return self._execute(
+            f"SELECT min(time), max(time), count(*) {_ROWS_OF_STAY}", _bounds(stay, -NEVER)
+        ).fetchone()
+
+    def stays(self, chart: int) -> list[Stay]:
+        return [
+            Stay(*row)
+            for row in self._execute(
+                "SELECT * FROM stays WHERE chart = ? ORDER BY since, id", [chart]
+            )
+        ]
+
+    def save(self, stay: Stay) -> Stay:
+        changes = ", ".join(
+            f"{field.name} = excluded.{field.name}" for field in dataclasses.fields(Stay)[2:]
+        )
+        statement = (
+            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET "
+            f"{changes} RETURNING id"
+        )
+        stay.id = self._execute(statement, list(vars(stay).values())).fetchone()[0]
+        return stay
+
+    def remove(self, stay: Stay) -> None:
+        """Its rows stay in the chart."""
+        self._execute("DELETE FROM stays WHERE id = ?", [stay.id])
+
+    def facts(self, stay: Stay) -> list[tuple[str, Value, str]]:
+        return self._execute(
+            "SELECT name, value, unit FROM facts WHERE stay = ?", [stay.id]
+        ).fetchall()
+
+    def set_facts(self, stay: Stay, facts: Iterable[tuple[str, Value, str]]) -> None:
+        """A new value replaces the old one of that name, and outdates the stay's cursors."""
+        if new := sorted({*facts} - {*self.facts(stay)}, key=repr):
+            self.database.executemany(
+                "REPLACE INTO facts VALUES (?,?,?,?)", ((stay.id, *fact) for fact in new)
+            )
+            stay.model = None
+            self.save(stay)
+
+
+_ROWS_OF_STAY = "FROM rows WHERE chart = ? AND time >= ? AND time < ? AND (NOT ? OR stay IN (?, ?))"
+
+
+def _bounds(stay: Stay, since: int) -> list[int | str]:
+    return [
+        stay.chart,
+        max(stay.since, since),
+        stay.until,
+        stay.by_name,
+        stay.name,
+        "" if stay.declared else stay.name,
+    ]

@@ -1,0 +1,166 @@
+"""Scoring that continues each patient from earlier calls."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ..inference.course import Cursor, as_measurements
+from ..inference.scores import Risks, Scores
+from ..inference.session import Session
+from ..readers.records import OUTSIDE
+from ..readers.rows import Rows, name_patients
+from ..readers.site import Site
+from ..readers.stays import StayTable
+from ..readers.tables import Reader, SiteFile, Table, Tables
+from ..readers.values import valid_measurements
+from ..timeline.account import Account
+from ..timeline.clock import NEVER, Clock
+from ..timeline.cohort import Stays
+from ..timeline.measurements import Measurements, resolve
+from .admissions import assign, declare
+from .replay import Replay
+from .store import Row, Stay, Store
+
+Key = TypeVar("Key")
+
+
+class Ward(Store):
+    """A store and a model. A call's rows are on disk before it returns a risk, or it raises."""
+
+    def __init__(self, session: Session, path: Path | None, site: SiteFile = None) -> None:
+        self._session, self.site, self._durable = session, Site.read(site), path is not None
+        super().__init__(path)
+        self._replay = Replay(session, self)
+
+    def score(
+        self,
+        data: Tables,
+        *,
+        stays: Table | None = None,
+        patient: str | None = None,
+        last: bool = False,
+    ) -> pd.DataFrame:
+        """As `Model.score`, for each stay's steps from its earliest row in `data` on."""
+        return self.run(data, stays=stays, patient=patient).table(last=last)
+
+    def run(
+        self, data: Tables, *, stays: Table | None = None, patient: str | None = None
+    ) -> Scores:
+        account, schema = Account(), self._session.schema
+        reader = Reader(schema, account, self.site)
+        rows, clock = reader.rows(data, skip=[stays], guess=False)
+        rows = name_patients(rows, patient, required=self._durable)
+        reader.namer.require_one_meaning(schema)
+        valid = valid_measurements(rows, np.arange(len(rows)), schema, account, check_spelling=True)
+        table = None if stays is None else reader.stays(stays, guess=False)
+
+        outside, scored = set[tuple[str, Row]](), []
+        stored = _as_stored(rows)
+        with self.database.transaction():
+            if table:
+                self._declare(table)
+            for name, own in _by(list(map(str, rows.patient.tolist())), stored).items():
+                chart = self.chart(name, clock)
+                self.add_rows(chart, (row for row in own if row.time != NEVER))
+                homes = assign(self, chart, name, own)
+                outside |= {
+                    (name, row) for row in set(own).difference(*(held for _, held in homes))
+                }
+                for stay, held in homes:
+                    self.set_facts(
+                        stay, ((r.name, r.value, r.unit) for r in held if r.time == NEVER)
+                    )
+                    scored.append(
+                        (name, stay, *self._replay.run(stay, clock, min(row.time for row in held)))
+                    )
+
+        lost = (valid.time < 0) & (clock is Clock.ELAPSED)
+        if outside:
+            lost |= np.array(
+                [(rows.patient[row], stored[row]) in outside for row in valid.stay], bool
+            )
+        account.leave_out(OUTSIDE, lost, valid.sensor, schema.names)
+        resolve(valid.replace(stay=rows.patient.codes[valid.stay])[~lost], schema, account)
+        return self._scores(scored, clock, account)
+
+    def declare(self, stays: Table) -> None:
+        """Take in a stays table, for the rows of this call and of later ones."""
+        table = Reader(self._session.schema, Account(), self.site).stays(stays, guess=False)
+        with self.database.transaction():
+            self._declare(table)
+
+    def _declare(self, table: StayTable) -> None:
+        facts: dict[int, list[Row]] = {}
+        if table.static is not None:
+            schema, static = self._session.schema, table.static
+            valid_measurements(static, static.time, schema, Account(), check_spelling=True)
+            facts = _by(static.time.tolist(), _as_stored(static))
+        # With dates, rows go by time alone, since a laboratory's rows name no stay.
+        dated = table.clock not in (None, Clock.ELAPSED) and (table.start != NEVER).all()
+        by_name = table.named and not dated and not pd.Index(table.patient).is_unique
+        for row in np.argsort(table.start, kind="stable").tolist():
+            start, chart = int(table.start[row]), self.chart(table.patient[row], table.clock)
+            stay = Stay(
+                None,
+                chart,
+                table.name[row],
+                bool(by_name),
+                -NEVER if start == NEVER else start,
+                int(table.end[row]),
+                True,
+            )
+            self.set_facts(
+                declare(self, stay, table.named),
+                ((r.name, r.value, r.unit) for r in facts.get(row, ())),
+            )
+
+    def _scores(
+        self, scored: list[tuple[str, Stay, list[Cursor], Cursor]], clock: Clock, account: Account
+    ) -> Scores:
+        steps = [
+            (n, c.time, c.risk, c.spread, c.seen.bit_count())
+            for n, (_, _, own, _) in enumerate(scored)
+            for c in own
+        ]
+        columns = tuple(zip(*steps, strict=True)) or ((),) * 5
+        risks = Risks(*map(np.array, columns, (int, np.int64, float, float, int)))
+        stays = Stays(
+            np.array([patient for patient, *_ in scored], object),
+            np.array([stay.name for _, stay, *_ in scored], object),
+            np.array([stay.start for _, stay, *_ in scored], np.int64),
+            np.full(len(scored), NEVER),
+        )
+        unclear = [(n, sensor) for n, (*_, now) in enumerate(scored) for sensor in now.unclear]
+
+        def measurements() -> Measurements:
+            with self.database.transaction():
+                parts = [
+                    as_measurements(self._replay.readings(stay), n)
+                    for n, (_, stay, *_) in enumerate(scored)
+                ]
+            return Measurements.concatenate([as_measurements([]), *parts])
+
+        return Scores(self._session, clock, stays, risks, unclear, account, measurements)
+
+
+def _as_stored(rows: Rows) -> list[Row]:
+    numbers, texts = rows.number.tolist(), rows.text.tolist()
+    values = [
+        number if number == number else text for number, text in zip(numbers, texts, strict=True)
+    ]
+    time, stay, name, unit, revision, delay = (
+        c.tolist() for c in (rows.time, rows.stay, rows.name, rows.unit, rows.revision, rows.delay)
+    )
+    return list(map(Row, time, stay, name, values, unit, revision, delay))
+
+
+def _by(keys: list[Key], rows: list[Row]) -> dict[Key, list[Row]]:
+    grouped = defaultdict(list)
+    for key, row in zip(keys, rows, strict=True):
+        grouped[key].append(row)
+    return grouped
