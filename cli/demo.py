@@ -27,11 +27,11 @@ def demo(
 
     # Each demo has a folder of its own, so that it can never replace a real model or patient.
     folder = out / timestamp() if out.exists() and any(out.iterdir()) else out
-    model, patient = folder / options.MODEL, folder / "patient.csv"
+    run, model, patient = folder / RUNS / "demo", folder / options.MODEL, folder / "patient.csv"
     with TrainingProgress() as progress:
-        run = train(make_settings("bedside"), folder / RUNS / "demo", progress, device)
-    export(run.folder, model)
-    verify(str(model), run.folder, device=device)
+        train(make_settings("bedside"), run, progress, device)
+    export(run, model)
+    verify(str(model), run, device=device)
     example_patient().to_csv(patient, index=False)
     score([patient], str(model), explain=True, report=folder / "patient.html", device=device)
     note(f"Try it yourself: slan score {patient} --model {model}")

@@ -104,22 +104,22 @@ def train(
                     raise SlanError(
                         f"{run.folder} started with other settings; resume it without them."
                     )
-                fitting.resume(run, progress, device)
+                finished = fitting.resume(run, progress, device)
             else:
                 if config is None and CONFIG.exists():
                     config = CONFIG
                     note(f"Using the settings in {CONFIG}.")
-                run = fitting.train(
+                finished = fitting.train(
                     make_settings(recipe or "bedside", config, **tables), out, progress, device
                 )
         except KeyboardInterrupt:
             note(f"Stopped. Continue with: slan train --resume{f' --out {out}' if out else ''}")
             raise typer.Exit(130) from None
 
-    card = run.card
-    print(f"Run {run.folder}", *card.result_lines(), sep="\n")
-    if card.provenance.simulated:
-        print(SIMULATED)
+    if finished:  # under torchrun, in the first process only
+        print(f"Run {finished.folder}", *finished.card.result_lines(), sep="\n")
+        if finished.card.provenance.simulated:
+            print(SIMULATED)
 
 
 def _absolute(path: Path) -> str:

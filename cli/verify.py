@@ -1,5 +1,7 @@
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,6 +9,11 @@ from slan_runtime import SlanError
 
 from . import options
 from .console import has_extra, note, open_model, print_table, require_extra
+
+if TYPE_CHECKING:
+    from slan_runtime.inference.session import Session
+
+_BATCH = 1024
 
 
 def verify(
@@ -24,6 +31,7 @@ def verify(
     device: options.Device = "auto",
 ) -> None:
     """Prove that a model file is intact and computes what was trained."""
+    from slan_runtime.inference.inspection import step_latency
     from slan_runtime.inference.session import TOLERANCE
     from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
@@ -59,8 +67,34 @@ def verify(
         (check, f"{d:.1e}", "ok" if d <= TOLERANCE else "FAILED") for check, d in results.items()
     ]
     print_table(("check", "largest difference", "result"), rows)
+    median, slowest = step_latency(loaded.session)
+    print(
+        f"One patient's step on {loaded.device.partition(' ')[0]}: median {median * 1e6:.0f} µs, "
+        f"99th percentile {slowest * 1e6:.0f} µs."
+    )
+    if loaded.device == "cuda":
+        _inspect_cuda(loaded.session)
     if not all(difference <= TOLERANCE for difference in results.values()):
         raise SlanError(
             f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it "
             "again."
         )
+
+
+def _inspect_cuda(session: Session) -> None:
+    from slan_runtime.inference.bound import fastest_binding
+    from slan_runtime.inference.inspection import nodes_on_cpu
+
+    if strays := nodes_on_cpu(session):
+        raise SlanError(
+            f"These operators fell to the CPU: {', '.join(strays)}. Upgrade onnxruntime, or use "
+            "--device cpu."
+        )
+    print("Every operator runs on CUDA.")
+    if not (batch := fastest_binding(session, _BATCH)):
+        raise SlanError(
+            "A batch with its state on the GPU fails the embedded stay here; scoring would copy "
+            "states instead."
+        )
+    way = "as a captured graph" if batch.captured else "without graph capture"
+    print(f"A batch of {_BATCH:,}, {way}: {_BATCH / batch.trial()[1]:,.0f} patient-steps a second.")

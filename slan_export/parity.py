@@ -37,7 +37,10 @@ class Reference:
 def differences(session: Session, model: Predictor, steps: Steps) -> dict[str, float]:
     """The largest difference in risk at any step, for each way of running the file."""
     expected = run_steps(Reference(model), steps, batch=16)["risk"]
+    ways = {"one stay at a time": (1, False), "in ragged batches": (13, False)}
+    if session.device == "cuda":
+        ways["with state on the device"] = 13, True
     return {
-        way: float(np.abs(run_steps(session, steps, batch)["risk"] - expected).max())
-        for way, batch in {"one stay at a time": 1, "in ragged batches": 13}.items()
+        way: float(np.abs(run_steps(session, steps, batch, bind=bind)["risk"] - expected).max())
+        for way, (batch, bind) in ways.items()
     }

@@ -1,5 +1,6 @@
 """What a run is asked to do: a recipe, with slan.toml and the command line on top."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
@@ -14,6 +15,8 @@ from slan_runtime.schema.sensors import Sensor
 from .model.predictor import Architecture
 
 RECIPES = tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))
+
+SMALL, LARGE = 500, 7500
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
@@ -52,13 +55,12 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    epochs: Count
     batch: Count
     rate: Positive
     weight_decay: NotNegative
     schedule: Literal["plateau", "cycle"]
     """Halve the rate and stop early by validation AUPRC; or one cycle, which always runs out."""
-    epochs: Count | None = None
-    """By default, more for a smaller cohort."""
     patience: Count = 5
     oversample: bool = False
     last_hour_share: Share = 1
@@ -66,8 +68,11 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     auxiliary_weight: NotNegative = 0
     dropout: Chance = 0
     noise: NotNegative = 0
+    """Added to each reading's score, as `offset` is to all of one sensor's in one stay."""
+    offset: NotNegative = 0
     drop_readings: Chance = 0
     drop_sensors: Chance = 0
+    drop_static: Chance = 0
     monitored: Share = 0
     """The share of stays whose frequent readings are repeated, as a monitor would send them."""
     shift_steps: bool = False
@@ -77,9 +82,24 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     recipe: str
     model: Architecture
-    training: TrainingSettings
+    training: dict[str, Any]
+    """The fields of `TrainingSettings`. A pair of numbers is for a small and a large cohort."""
     data: DataSettings = DataSettings()
     sources: Sources = Sources()
+
+    def __post_init__(self) -> None:
+        self.training_for(SMALL), self.training_for(LARGE)
+
+    def training_for(self, stays: int) -> TrainingSettings:
+        """Pairs are interpolated on log scales, between `SMALL` and `LARGE` training stays."""
+        share = min(max(math.log(stays / SMALL) / math.log(LARGE / SMALL), 0), 1)
+        values = dict(self.training)
+        for name, pair in values.items():
+            if isinstance(pair, list):
+                small, large = msgspec.convert(pair, tuple[Positive, Positive])
+                value = small ** (1 - share) * large**share
+                values[name] = round(value) if name in ("epochs", "batch") else round(value, 6)
+        return msgspec.convert(values, TrainingSettings)
 
 
 def make_settings(

@@ -120,13 +120,11 @@ def test_a_mistake_gets_one_message_and_a_failing_exit(tmp_path, monkeypatch, co
 
 def test_cuda_never_falls_back_and_auto_says_why_it_did(model_file, monkeypatch):
     """Here the provider is listed and the driver answers, but the session comes up on the CPU."""
-    on_cpu = providers._session
+    on_cpu = providers.new_session
     monkeypatch.setattr(providers, "_require_gpu", lambda: None)
     monkeypatch.setattr(providers.ort, "get_available_providers", lambda: [providers.CUDA])
     monkeypatch.setattr(providers.ort, "preload_dlls", lambda: print("libcudnn is missing"))
-    monkeypatch.setattr(
-        providers, "_session", lambda content, _: on_cpu(content, "CPUExecutionProvider")
-    )
+    monkeypatch.setattr(providers, "new_session", lambda content, on_cuda: on_cpu(content, False))
     command = "score", INPUTS / "clean.csv", "--model", model_file, "--device"
     refused, automatic = slan(*command, "cuda"), slan(*command, "auto")
     assert (refused.code, refused.out) == (1, "")

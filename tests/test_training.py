@@ -162,7 +162,7 @@ def test_oversampling_inflates_the_raw_risk_and_calibration_undoes_it(cohort, tm
 
 
 def test_the_papers_schedule_halves_the_rate_at_each_setback_and_stops_after_five():
-    schedule = Schedule(make_settings("paper").training, 7671)
+    schedule = Schedule(make_settings("paper").training_for(7671))
     assert [schedule.rate([0.5, 0.4, 0.6, 0.6][:n], 0) for n in range(5)] == [
         5e-4,
         5e-4,

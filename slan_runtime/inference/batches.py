@@ -7,9 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from ..timeline.steps import Steps
-from .session import State
+from .bound import fastest_binding
+from .session import Session, State
 
-_CPU_BATCH, _CUDA_BATCH = 64, 4096
+_CPU_VALUES = 128_000
+"""State values per batch on the CPU, at which a step's tensors about fill a core's cache."""
+_CUDA_BATCH, _FEWEST_TO_BIND = 4096, 256
 
 
 class Stepper(Protocol):
@@ -27,28 +30,51 @@ class Stepper(Protocol):
     ) -> tuple[list[np.ndarray], State]: ...
 
 
-def run_steps(session: Stepper, steps: Steps, batch: int | None = None) -> dict[str, np.ndarray]:
-    """Each of the session's results as [steps, outputs], each stay starting from a new state."""
-    on_cuda = session.device == "cuda"
-    batch = batch or (_CUDA_BATCH if on_cuda else _CPU_BATCH)
+class _HostBatch:
+    """Stays that take their steps together. Those that have ended drop off its end."""
+
+    def __init__(self, stepper: Stepper, size: int) -> None:
+        self._stepper, self._size = stepper, size
+
+    def restart(self) -> None:
+        self._state = self._stepper.new_state(self._size)
+
+    def step(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        values, mask, dt, static = inputs
+        results, self._state = self._stepper.step(
+            values, mask, dt, static, [s[: len(dt)] for s in self._state]
+        )
+        return results
+
+
+def run_steps(
+    session: Stepper, steps: Steps, batch: int | None = None, *, bind: bool | None = None
+) -> dict[str, np.ndarray]:
+    """Each of the session's results as [steps, outputs], each stay starting from a new state.
+
+    With `bind`, which is the default for many stays on CUDA, states stay on the device.
+    """
+    lengths, dt, on_cuda = steps.lengths, steps.dt, session.device == "cuda"
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    state_values = sum(tensor.size for tensor in session.new_state(1))
+    size = batch or (min(len(order), _CUDA_BATCH) if on_cuda else _CPU_VALUES // state_values) or 1
+    bind = on_cuda and len(order) >= _FEWEST_TO_BIND if bind is None else bind
+    bound = fastest_binding(session, size) if bind and isinstance(session, Session) else None
     results = np.empty((len(session.results), len(steps.time), session.outputs))
-    lengths, dt = steps.lengths, steps.dt
 
     def run(stays: np.ndarray) -> None:
-        first, state = steps.stay_bounds[stays], session.new_state(len(stays))
+        first, together = steps.stay_bounds[stays], bound or _HostBatch(session, len(stays))
+        together.restart()
         for position in range(lengths[stays[0]]):
-            # The longest come first, so those that have ended drop off the batch's end.
-            going = np.count_nonzero(lengths[stays] > position)
-            now = first[:going] + position
-            values, mask = steps.dense(now, session.sensors)
-            state = [tensor[:going] for tensor in state]
-            results[:, now], state = session.step(values, mask, dt[now], steps.static[now], state)
+            now = first[: np.count_nonzero(lengths[stays] > position)] + position
+            results[:, now] = together.step(
+                *steps.dense(now, session.sensors), dt[now], steps.static[now]
+            )
 
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    with ThreadPoolExecutor(1 if on_cuda else _cores()) as pool:
-        list(pool.map(run, (order[i : i + batch] for i in range(0, len(order), batch))))
+    with ThreadPoolExecutor(1 if on_cuda or bound else cores()) as pool:
+        list(pool.map(run, (order[i : i + size] for i in range(0, len(order), size))))
     return dict(zip(session.results, results, strict=True))
 
 
-def _cores() -> int | None:
+def cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
+import numpy as np
 
 from ..errors import SlanError
 from .card import Card
@@ -25,6 +26,12 @@ class EmbeddedStay(msgspec.Struct, frozen=True):
     dt: list[float]
     logit: list[list[float]]
     risk: list[list[float]]
+
+    def steps(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """Values, mask, dt and static features, for a batch of one."""
+        for given in zip(self.values, self.dt, self.static, strict=True):
+            values, dt, static = (np.array([part], np.float32) for part in given)
+            yield values, ~np.isnan(values), dt, static
 
 
 class Manifest(msgspec.Struct, frozen=True):

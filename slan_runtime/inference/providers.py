@@ -5,6 +5,7 @@ import ctypes
 import io
 import os
 import sys
+from pathlib import Path
 
 from ..errors import SlanError
 
@@ -32,7 +33,7 @@ def open_session(content: bytes, device: str) -> tuple[ort.InferenceSession, str
                     f"CUDA cannot be used: {error}. Fix that, or use --device cpu."
                 ) from None
             why = f" ({error})"
-    return _session(content, "CPUExecutionProvider"), "cpu" + why
+    return new_session(content, on_cuda=False), "cpu" + why
 
 
 def _on_cuda(content: bytes) -> ort.InferenceSession:
@@ -42,8 +43,7 @@ def _on_cuda(content: bytes) -> ort.InferenceSession:
     with contextlib.redirect_stdout(io.StringIO()) as complaints:
         ort.preload_dlls()
         try:
-            # TF32 would cost about 1e-3 a step.
-            session = _session(content, (CUDA, {"use_tf32": 0}))
+            session = new_session(content, on_cuda=True)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise SlanError(f"the CUDA provider failed to start: {error}") from error
     # A provider that fails to load leaves a working CPU session and raises nothing.
@@ -65,9 +65,20 @@ def _require_gpu() -> None:
         raise SlanError(f"the NVIDIA driver finds no usable GPU, error {code}")
 
 
-def _session(content: bytes, provider: str | tuple[str, dict[str, int]]) -> ort.InferenceSession:
+def new_session(
+    content: bytes, on_cuda: bool, *, capture: bool = False, profile: Path | None = None
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     # A step is too small to split, so callers run batches side by side. With no pool, none spins.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    return ort.InferenceSession(content, options, providers=[provider], enable_fallback=False)
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    # TF32 would cost about 1e-3 a step.
+    cuda = CUDA, {"use_tf32": 0, "enable_cuda_graph": int(capture)}
+    return ort.InferenceSession(
+        content,
+        options,
+        providers=[cuda if on_cuda else "CPUExecutionProvider"],
+        enable_fallback=False,
+    )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from ..errors import SlanError
 from ..timeline.clock import milliseconds
 from .manifest import Manifest, seal, stated_digest
-from .providers import open_session
+from .providers import new_session, open_session
 
 TOLERANCE = 1e-5
 """The largest difference in risk from the float64 torch cell that counts as the same."""
@@ -19,24 +22,24 @@ class Session:
     """Holds no patient's state, so any number of patients and threads can share it."""
 
     def __init__(self, content: bytes, name: str, device: str) -> None:
-        self.digest = stated_digest(content, name)
+        self._content, self.digest = content, stated_digest(content, name)
         if seal(content) != content:
             raise SlanError(
                 f"{name} does not match its digest: it is damaged or was altered. Copy or export "
                 "it again."
             )
         try:
-            self._session, self.device = open_session(content, device)
+            self.ort, self.device = open_session(content, device)
         except SlanError:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise SlanError(
                 f"onnxruntime cannot open {name} ({error}); upgrade slan and onnxruntime."
             ) from error
-        self.manifest = Manifest.read(self._session.get_modelmeta().custom_metadata_map, name)
+        self.manifest = Manifest.read(self.ort.get_modelmeta().custom_metadata_map, name)
         self.schema = self.manifest.card.schema()
         self.resolution = milliseconds(self.manifest.card.resolution)
-        declared = {tensor.name: tensor for tensor in self._session.get_inputs()}
+        declared = {tensor.name: tensor for tensor in self.ort.get_inputs()}
         self.sensors: int = declared["values"].shape[1]
         self.outputs = len(self.manifest.outputs)
         self._state_types = [
@@ -46,10 +49,14 @@ class Session:
             )
             for state in self.manifest.states
         ]
-        self._inputs = ["values", "mask", "dt", "static", *self.manifest.states]
+        self.input_names = ["values", "mask", "dt", "static", *self.manifest.states]
         successors = list(self.manifest.states.values())
-        self.results = [t.name for t in self._session.get_outputs() if t.name not in successors]
-        self._outputs = self.results + successors
+        self.results = [t.name for t in self.ort.get_outputs() if t.name not in successors]
+        self.output_names = self.results + successors
+
+    def reopened(self, *, capture: bool = False, profile: Path | None = None) -> Any:
+        """A second onnxruntime session on the same device."""
+        return new_session(self._content, self.device == "cuda", capture=capture, profile=profile)
 
     def new_state(self, batch: int) -> State:
         return [np.zeros((batch, *shape), dtype) for shape, dtype in self._state_types]
@@ -58,8 +65,8 @@ class Session:
         self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
     ) -> tuple[list[np.ndarray], State]:
         """Each of `results` as [batch, outputs], the risk first; and the next state."""
-        feed = dict(zip(self._inputs, (values, mask, dt, static, *state), strict=True))
-        outputs = self._session.run(self._outputs, feed)
+        feed = dict(zip(self.input_names, (values, mask, dt, static, *state), strict=True))
+        outputs = self.ort.run(self.output_names, feed)
         return outputs[: len(self.results)], outputs[len(self.results) :]
 
     def self_check(self) -> float:
@@ -67,11 +74,8 @@ class Session:
         return float(np.abs(self.embedded_risks() - self.manifest.check.risk).max())
 
     def embedded_risks(self) -> np.ndarray:
-        stay, state, risks = self.manifest.check, self.new_state(1), []
-        for values, static, dt in zip(stay.values, stay.static, stay.dt, strict=True):
-            row, facts = np.array([values], np.float32), np.array([static], np.float32)
-            (risk, *_), state = self.step(
-                row, ~np.isnan(row), np.array([dt], np.float32), facts, state
-            )
+        state, risks = self.new_state(1), []
+        for inputs in self.manifest.check.steps():
+            (risk, *_), state = self.step(*inputs, state)
             risks.append(risk[0])
         return np.array(risks)

@@ -45,6 +45,12 @@ class Steps:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
+    def stay_of_row(self) -> np.ndarray:
+        return np.repeat(
+            np.arange(len(self), dtype=np.int32), np.diff(self.step_bounds[self.stay_bounds])
+        )
+
+    @property
     def step_of_row(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.time)), np.diff(self.step_bounds))
 
@@ -57,7 +63,7 @@ class Steps:
     @property
     def previous(self) -> np.ndarray:
         """[rows] the stay's previous row of the same sensor, or −1."""
-        stay = np.repeat(np.arange(len(self)), np.diff(self.step_bounds[self.stay_bounds]))
+        stay = self.stay_of_row
         order = narrowed(self.sensor).argsort(kind="stable")
         previous = np.empty_like(order)
         previous[order] = np.where(

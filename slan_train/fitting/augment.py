@@ -27,12 +27,13 @@ class Recharting:
 
     def draw(self, random: np.random.Generator) -> Steps:
         dataset, settings, rows = self._dataset, self._settings, self._rows
-        if not (
-            settings.drop_readings
-            or settings.drop_sensors
-            or settings.monitored
-            or settings.shift_steps
-        ):
+        changes = (
+            settings.drop_readings,
+            settings.drop_sensors,
+            settings.drop_static,
+            settings.monitored,
+        )
+        if not any(changes) and not settings.shift_steps:
             return self.plain
         inputs, series = len(dataset.schema.inputs), len(dataset.schema.series)
         chance = np.where(
@@ -40,9 +41,7 @@ class Recharting:
             0,
             1 - settings.drop_readings,
         )
-        chance[:, series:] = (
-            random.random((dataset.stays, inputs - series)) >= settings.drop_sensors / 3
-        )
+        chance[:, series:] = random.random((dataset.stays, inputs - series)) >= settings.drop_static
         monitored = random.random(dataset.stays) < settings.monitored
         kept = np.flatnonzero(~self._repeated | monitored[rows.stay])
         kept = kept[

@@ -7,12 +7,14 @@ import numpy as np
 from slan_runtime.timeline.arrays import ranges, run_starts
 from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import latest_step
+from slan_runtime.timeline.steps import Steps
 
 from ..scans.packing import lay_out, padded
 from ..scans.transfer import Arrays
 from ..settings import TrainingSettings
 from .augment import Recharting
 from .dataset import Dataset
+from .team import ALONE, Team
 
 DROPOUT_MASKS = 4096
 """Rows pick their dropout from this many masks, since drawing each its own would double an epoch.
@@ -36,32 +38,48 @@ class Epochs:
         self._weight = weight * dataset.stays / weight.sum() / settings.batch
 
     def draw(
-        self, random: np.random.Generator, room: Callable[[int], int] = int
+        self, random: np.random.Generator, room: Callable[[int], int] = int, team: Team = ALONE
     ) -> Iterator[Arrays]:
-        """The fields of `Packed`, each logit's `target` and `weight`, and any `noise` and
-        `masks`.
+        """The fields of `Packed`, each logit's `target` and `weight`, and `noise` and `masks`.
+
+        Everything random is drawn for the whole epoch, so it is the same for a team of any size.
         """
-        settings, steps = self._settings, self.charts.draw(random)
+        steps, order, size = self.charts.draw(random), self._order(random), self._settings.batch
         read, target, weight = self._targets(latest_step(steps, self._dataset.examples))
-        read_bounds = np.searchsorted(read, steps.stay_bounds)
-        order = self._order(random)
-        for start in range(0, len(order), settings.batch):
-            stays = order[start : start + settings.batch]
+        read_bounds, row_bounds = (
+            np.searchsorted(read, steps.stay_bounds),
+            steps.step_bounds[steps.stay_bounds],
+        )
+        per_row = self._perturbations(steps, random)
+        useful = (np.diff(read_bounds) > 0) & (np.diff(row_bounds) > 0)
+        order = order[useful[order]]
+        for start in range(0, len(order), size):
+            stays, share = order[start : start + size][team.rank :: team.size], team.size
+            if not len(stays):  # The others still wait for this process's gradient.
+                stays, share = order[:1], 0
             chosen, first, last = steps[stays], read_bounds[stays], read_bounds[stays + 1]
-            reads = ranges(first, last)
+            reads, rows = ranges(first, last), ranges(row_bounds[stays], row_bounds[stays + 1])
             shift = np.repeat(chosen.stay_bounds[:-1] - steps.stay_bounds[stays], last - first)
-            if not len(reads) or not len(chosen.value):
-                continue
             arrays = lay_out(chosen, read[reads] + shift, len(self._dataset.schema.series), room)
             arrays["target"] = padded(target[reads], len(arrays["read"]))
-            arrays["weight"] = padded(weight[reads], len(arrays["read"]))
-            if settings.noise:
-                noise = settings.noise * random.standard_normal(len(chosen.value), np.float32)
-                arrays["noise"] = padded(noise, len(arrays["value"]))
-            if settings.dropout:
-                masks = random.integers(DROPOUT_MASKS, size=arrays["visible_bounds"][-1])
-                arrays["masks"] = padded(masks, len(arrays["visible"]))
-            yield arrays
+            arrays["weight"] = padded(share * weight[reads], len(arrays["read"]))
+            yield arrays | {
+                name: padded(a[rows], len(arrays["value"])) for name, a in per_row.items()
+            }
+
+    def _perturbations(self, steps: Steps, random: np.random.Generator) -> Arrays:
+        settings, rows, arrays = self._settings, len(steps.value), Arrays()
+        if settings.noise or settings.offset:
+            offsets = settings.offset * random.standard_normal(
+                (len(steps), len(self._dataset.schema.series)), np.float32
+            )
+            arrays["noise"] = (
+                settings.noise * random.standard_normal(rows, np.float32)
+                + offsets[steps.stay_of_row, steps.sensor]
+            )
+        if settings.dropout:
+            arrays["masks"] = random.integers(DROPOUT_MASKS, size=rows, dtype=np.int16)
+        return arrays
 
     def _targets(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The steps to read. Examples that fall on one step share a read, as their

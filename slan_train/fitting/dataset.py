@@ -85,6 +85,7 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
     stay = table.match(records.stays.patient, records.stays.name)
     training = np.zeros(len(records.stays.patient), bool)
     training[stay[(stay >= 0) & (split == Split.TRAIN)]] = True
+    training_settings = settings.training_for(max(training.sum(), 1))
     schema = choose_inputs(records, training, data, account)
     cohort = records.cohort(schema, account, check_spelling=False)
     refuse_heavy_losses(resolve(cohort.measurements, schema, account), schema, account)
@@ -97,7 +98,7 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
     if data.horizon and data.gap >= data.horizon:
         raise SlanError("The gap leaves no time for an event within the horizon; shorten it.")
     task = Task(table.outcome, window, data.horizon, data.gap)
-    every_hour = settings.training.last_hour_share < 1
+    every_hour = training_settings.last_hour_share < 1
     hours = dict.fromkeys(Split, task.hours if every_hour else [window])
     if every_hour:
         hours[Split.TRAIN] = task.every_hour
@@ -135,7 +136,7 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
         for n in sorted(records.names())
         if not schema.find(n) and (schema.resembling(n) or name_key(n) in UNCLEAR)
     )
-    auxiliary = table.auxiliary if settings.training.auxiliary_weight else None
+    auxiliary = table.auxiliary if training_settings.auxiliary_weight else None
     auxiliary = np.empty((len(table.value), 0)) if auxiliary is None else auxiliary
     return Dataset(
         schema,

@@ -1,18 +1,20 @@
 """The optimisation of one member's network, an epoch at a time."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.parallel import DistributedDataParallel
 
 from slan_runtime import SlanError
 
-from ..model.predictor import Predictor
+from ..model.predictor import Network, Predictor
 from ..scans.fused import FusedScan
 from ..scans.packing import Packed, next_size
 from ..scans.scan import logits, predict, scan_for
@@ -21,6 +23,33 @@ from ..settings import TrainingSettings
 from .batches import DROPOUT_MASKS, Epochs
 from .dataset import Dataset
 from .schedule import Schedule
+from .team import ALONE, Team
+
+
+class _Loss(nn.Module):
+    """A module whose only parameters are one member's, as DistributedDataParallel needs."""
+
+    def __init__(self, model: Predictor, network: Network, masks: Tensor) -> None:
+        super().__init__()
+        self.network, self._masks, self.scan = network, masks, scan_for(model.device)
+        self._logits = functools.partial(logits, model, network)
+
+    def forward(
+        self,
+        target: Tensor,
+        weight: Tensor,
+        noise: Tensor | None = None,
+        masks: Tensor | None = None,
+        **fields: Tensor,
+    ) -> Tensor:
+        batch = Packed(**fields)
+        keep = (
+            None
+            if masks is None
+            else self._masks.index_select(0, masks.index_select(0, batch.visible))
+        )
+        predicted = self._logits(batch, self.scan, noise, keep)
+        return binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
 
 
 class Fit:
@@ -33,6 +62,7 @@ class Fit:
         dataset: Dataset,
         settings: TrainingSettings,
         epochs: Epochs,
+        team: Team = ALONE,
     ) -> None:
         self._model, self._network, self._dataset, self._epochs = (
             model,
@@ -40,17 +70,26 @@ class Fit:
             dataset,
             epochs,
         )
-        self._seed, self._schedule = [settings.seed, member], Schedule(settings, dataset.stays)
-        self._scan, device = scan_for(model.device), model.device
+        self._seed, self._schedule, self._team, device = (
+            [settings.seed, member],
+            Schedule(settings),
+            team,
+            model.device,
+        )
         kept = (
             np.random.default_rng(settings.seed).random((DROPOUT_MASKS, model.hidden))
             >= settings.dropout
         )
-        self._masks = torch.tensor(
-            kept / (1 - settings.dropout), dtype=torch.float32, device=device
+        loss = _Loss(
+            model,
+            self._network,
+            torch.tensor(kept / (1 - settings.dropout), dtype=torch.float32, device=device),
         )
+        self._objective = DistributedDataParallel(loss) if team.size > 1 else loss
 
-        self._graphed = device.type == "cuda" and isinstance(self._scan, FusedScan)
+        self._graphed = (
+            device.type == "cuda" and isinstance(loss.scan, FusedScan) and team.size == 1
+        )
         # A replayed CUDA graph sees a new number only if it is put into the tensor that it read.
         self._rate, self._loss = torch.zeros((), device=device), torch.zeros((), device=device)
         self._optimiser = torch.optim.AdamW(
@@ -99,25 +138,20 @@ class Fit:
         self._loss.zero_()
         random, scores = np.random.default_rng([*self._seed, len(self.history) + 1]), self._scores
         for done, arrays in enumerate(
-            self._epochs.draw(random, next_size if self._graphed else int)
+            self._epochs.draw(random, next_size if self._graphed else int, self._team)
         ):
             self._rate.fill_(self._schedule.rate(scores, done / self._epochs.batches))
             self._take_step(arrays)
             advance()
-        return self._loss.item() / self._epochs.batches
+        if self._team.size > 1:
+            torch.distributed.all_reduce(self._loss)
+        return self._loss.item() / self._epochs.batches / self._team.size
 
     def _upload_and_step(self, arrays: Arrays) -> None:
         self._step(upload(arrays, self._model.device))
 
     def _step(self, tensors: dict[str, Tensor]) -> None:
-        target, weight, noise = (
-            tensors.pop("target"),
-            tensors.pop("weight"),
-            tensors.pop("noise", None),
-        )
-        keep = self._masks.index_select(0, tensors.pop("masks")) if "masks" in tensors else None
-        predicted = logits(self._model, self._network, Packed(**tensors), self._scan, noise, keep)
-        loss = binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
+        loss = self._objective(**tensors)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()

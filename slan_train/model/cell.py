@@ -22,7 +22,7 @@ class SlanCell(nn.Module):
         hidden: int,
         time_size: int,
         aggregation: Aggregation,
-        open_gates: float = 0,
+        averaging: float = 0,
     ) -> None:
         super().__init__()
         self.hidden, self.aggregation = hidden, aggregation
@@ -37,9 +37,27 @@ class SlanCell(nn.Module):
         self.attention = (
             nn.Parameter(_uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
         )
-        with torch.no_grad():
-            self.decay[:, -1] += open_gates
-            self.gates[:, -1, :hidden] += open_gates
+        self._start_as_averages(round(averaging * hidden))
+
+    @torch.no_grad()
+    def _start_as_averages(self, units: int) -> None:
+        """Start these units as running means of x over 1 to 10 readings.
+
+        Summaries of that kind are what classical models live on, and from random weights the cell
+        is slow to find them. With its gates open, a unit is h = tanh(g) and g ≈ tanh(U h + W x).
+        """
+        gates, decay = (
+            self.gates.unflatten(2, (4, -1))[..., :units],
+            self.decay.unflatten(2, (3, -1))[..., :units],
+        )
+        memory, (hidden, j) = 1 - torch.logspace(0, -1, units), (self.hidden, torch.arange(units))
+        gates[:, :, :3] *= 0.3
+        decay[:, :, ::2] *= 0.3
+        gates[:, -1] = torch.tensor([[0.0], [3.0], [3.0], [0.0]])
+        decay[:, -1, ::2] = 2.5
+        gates[:, :hidden, 3] *= 0.1
+        gates[:, hidden:, 3] *= 3 * (1 - memory).sqrt()
+        gates[:, j, 3, j] = memory / 0.89  # what γ1, γ3, i and o let through together
 
     def forward(
         self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor

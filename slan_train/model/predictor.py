@@ -27,8 +27,8 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     head_width: OptionalSize
     scaling: Method
     thresholds: OptionalSize
-    open_gates: float = 0.0
-    """Added to the initial bias of each γ and of f, so that memories last from the start."""
+    averaging: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
+    """The share of each sensor's units that start as running means."""
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
 
 
@@ -40,7 +40,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.cell = SlanCell(
-            sensors, features, shape.hidden, shape.time_size, shape.aggregation, shape.open_gates
+            sensors, features, shape.hidden, shape.time_size, shape.aggregation, shape.averaging
         )
         self.head = Head(sensors, shape.hidden, static, shape.head, shape.head_width, outputs)
 

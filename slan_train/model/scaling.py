@@ -86,7 +86,8 @@ class SeriesFeatures(nn.Module):
     def forward(self, score: Tensor) -> Tensor:
         score = score.unsqueeze(-1)
         above = [torch.tanh(2 * (score - self.thresholds))] if len(self.thresholds) else []
-        return torch.cat([score, *above, torch.ones_like(score)], -1)
+        # Padding, unlike `ones_like`, exports no shape operator, which CUDA would leave to the CPU.
+        return nn.functional.pad(torch.cat([score, *above], -1), (0, 1), value=1)
 
 
 class StaticFeatures(nn.Module):

@@ -1,5 +1,6 @@
 """A batch's arrays to the device in one copy that the host does not wait for."""
 
+import gc
 from collections.abc import Callable
 
 import numpy as np
@@ -41,8 +42,12 @@ class Replayed:
         self._buffers[shapes].copy_(staged, non_blocking=True)
         if shapes not in self._graphs:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool):
-                self._step(_views(self._buffers[shapes], arrays))
+            gc.disable()  # Collecting an earlier fit's graphs now would spoil the capture.
+            try:
+                with torch.cuda.graph(graph, self._pool):
+                    self._step(_views(self._buffers[shapes], arrays))
+            finally:
+                gc.enable()
             self._graphs[shapes] = graph
         self._graphs[shapes].replay()
 
