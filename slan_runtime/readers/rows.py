@@ -12,7 +12,7 @@ import pandas as pd
 from ..errors import SlanError
 from ..schema.sensors import name_key, split_unit
 from ..timeline.account import Account, listing
-from ..timeline.arrays import Columns
+from ..timeline.arrays import Columns, repeated
 from ..timeline.clock import NEVER, Clock
 from ..timeline.measurements import Revision
 from . import cells
@@ -128,6 +128,8 @@ def _refuse_unknown_identifier(sheet: Sheet, columns: list[str]) -> None:
 
 
 def _revisions(sheet: Sheet) -> np.ndarray:
+    if not sheet.roles.keys() & {"status", "error"}:
+        return repeated(np.int8(Revision.ORIGINAL), len(sheet))
     revision = np.zeros(len(sheet), np.int8)
     if column := sheet.roles.get("status"):
         revision[:] = cells.choices(
@@ -158,8 +160,8 @@ def _long_values(sheet: Sheet) -> tuple[np.ndarray, pd.Categorical]:
 def blank_rows(sheet: Sheet) -> Rows:
     """For each of the sheet's rows, whose it is and where it stands, and no value yet."""
     patient, stay = identifiers(sheet)
-    empty, zero = constant("", len(sheet)), np.zeros(len(sheet), np.int64)
-    missing, original = np.broadcast_to(np.nan, len(sheet)), np.zeros(len(sheet), np.int8)
+    empty, zero = constant("", len(sheet)), repeated(np.int64(0), len(sheet))
+    missing, original = repeated(np.float64("nan"), len(sheet)), repeated(np.int8(0), len(sheet))
     return Rows(
         patient, stay, zero, empty, missing, empty, empty, original, zero, sheet.file, sheet.line
     )

@@ -1,6 +1,7 @@
 """The reader's front door: tables in, records out, for training and scoring alike."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ from ..timeline.account import Account, listing
 from ..timeline.clock import Clock
 from . import cells, physionet2012
 from .delimited import read_sheets
-from .files import File, read_files
+from .files import STANDARD_INPUT, File, read_files
 from .labels import LabelTable, read_label_table
 from .naming import Namer
 from .records import Records
@@ -76,7 +77,10 @@ class Reader:
         """Without `guess`, no cell's meaning depends on which other rows came with it."""
         tables = [data] if isinstance(data, Table) else data
         parts, clock = [], None
-        for sheet in self._sheets(tables, skip):
+        sheets = self._sheets(tables, skip)
+        # A thread that waits for standard input could not be stopped with Ctrl-C.
+        on_disk = all(isinstance(t, (str, Path)) and Path(t) != STANDARD_INPUT for t in tables)
+        for sheet in _one_ahead(sheets) if on_disk else sheets:
             if physionet2012.is_outcomes(sheet):
                 self._outcomes.append(sheet)
             elif len(sheet):
@@ -124,6 +128,15 @@ class Reader:
 
 class NoMeasurements(SlanError):
     """The input is well formed, and empty."""
+
+
+def _one_ahead(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
+    """The next sheet is unpacked and parsed on another thread while the caller reads this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, sheets, None)
+        while (sheet := coming.result()) is not None:
+            coming = pool.submit(next, sheets, None)
+            yield sheet
 
 
 def _only(sheets: list[Sheet], option: str) -> Sheet:

@@ -86,12 +86,12 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
             return dt.datetime.fromisoformat(text)
         except ValueError:
             return _date(text, day_first=False)
+    if (colons := COLONS.fullmatch(text)) and style.colons_are_elapsed:
+        hours, minutes, seconds = map(float, colons.groups("0"))
+        return dt.timedelta(0, 3600 * hours + 60 * minutes + seconds)
     value, text = number(cell, style.decimal)
     if not text:
         return value
-    if (colons := COLONS.fullmatch(text)) and style.colons_are_elapsed:
-        hours, minutes, seconds = map(float, colons.groups("0"))
-        return dt.timedelta(hours=hours, minutes=minutes, seconds=seconds)
     if colons or _CLOCK_TIME.fullmatch(text):
         raise SlanError(
             f"{text!r} may be a time of day, and with no date the order across midnight is "

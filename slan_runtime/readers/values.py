@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import SlanError
 from ..schema.sensors import Schema, Sensor, name_key, unit_key
 from ..timeline.account import Account
-from ..timeline.arrays import narrowed, run_starts
+from ..timeline.arrays import run_starts
 from ..timeline.clock import NEVER
 from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
 from .naming import IGNORED
@@ -163,8 +163,8 @@ def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account
 
 def groups(*keys: pd.Categorical) -> list[np.ndarray]:
     """The row numbers of each combination that occurs."""
-    code = narrowed(
-        np.ravel_multi_index([k.codes for k in keys], [len(k.categories) for k in keys])
-    )
+    code = keys[0].codes.astype(np.min_scalar_type(math.prod(len(key.categories) for key in keys)))
+    for key in keys[1:]:  # NumPy sorts 16 bits or fewer by radix
+        code = code * len(key.categories) + key.codes.astype(code.dtype)
     order = code.argsort(kind="stable")
     return np.split(order, np.flatnonzero(run_starts(code[order])))[1:]

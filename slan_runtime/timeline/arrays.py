@@ -22,7 +22,10 @@ class Columns:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
-        return type(self)(*(column[rows] for column in self.columns()))
+        first = self.columns()[0][rows]
+        return type(self)(
+            first, *(_take(column, rows, len(first)) for column in self.columns()[1:])
+        )
 
     def replace(self, **columns: Any) -> Self:
         return dataclasses.replace(self, **columns)
@@ -34,7 +37,22 @@ class Columns:
         return cls(*map(_join, zip(*(table.columns() for table in tables), strict=True)))
 
 
+def repeated(value: np.generic, rows: int) -> np.ndarray:
+    """A read-only column of one value, which takes no memory and stays so within `Columns`."""
+    return np.broadcast_to(value, rows)
+
+
+def _is_repeated(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.strides == (0,) and len(column) > 1
+
+
+def _take(column: Any, rows: np.ndarray | slice, count: int) -> Any:
+    return repeated(column[0], count) if _is_repeated(column) else column[rows]
+
+
 def _join(parts: Sequence[Any]) -> Any:
+    if all(map(_is_repeated, parts)) and len({part[0] for part in parts}) == 1:
+        return repeated(parts[0][0], sum(map(len, parts)))
     if isinstance(parts[0], pd.Categorical):
         return pd.api.types.union_categoricals(list(parts))
     return np.concatenate(parts)

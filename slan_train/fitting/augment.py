@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
 from slan_runtime.timeline.arrays import ranges, sort_order
 from slan_runtime.timeline.clock import milliseconds
@@ -11,7 +12,7 @@ from slan_runtime.timeline.steps import Steps, build_steps
 
 from ..settings import TrainingSettings
 from .dataset import Dataset
-from .sampling import until_next, usual_pause
+from .sampling import until_next
 
 _REPEATS_PER_STEP = 3
 
@@ -62,14 +63,14 @@ class Recharting:
         """Each reading of a frequent sensor, again and again until that sensor's next."""
         rows, schema = self._rows, self._dataset.schema
         pause = until_next(rows)
-        frequent = np.array(
-            [
-                not sensor.static
-                and sensor.merge != "sum"
-                and usual_pause(pause[rows.sensor == i]) <= 2 * self._resolution
-                for i, sensor in enumerate(schema.inputs)
-            ]
+        usual = (
+            pd.Series(pause[pause > 0])
+            .groupby(rows.sensor[pause > 0])
+            .median()
+            .reindex(range(len(schema.inputs)))
         )
+        steady = np.array([not sensor.static and sensor.merge != "sum" for sensor in schema.inputs])
+        frequent = steady & (usual.to_numpy() <= 2 * self._resolution)
         tick = max(self._resolution // _REPEATS_PER_STEP, 1)
         count = np.where(frequent[rows.sensor] & (pause > 0), (pause - 1) // tick, 0)
         repeats = rows[np.repeat(np.arange(len(rows)), count)]

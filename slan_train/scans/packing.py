@@ -52,10 +52,16 @@ class Packed:
     visible_order: Tensor
     """[V]; with `visible_bounds`, the `Groups` of those rows."""
     visible_bounds: Tensor
+    enters: Tensor
+    """[V] the slot at which each enters the head's sum. A stay has a slot per read, and
+    spare ones.
+    """
+    leaves: Tensor
     changes: Tensor
-    """[2V] by slot, the moments at which visible rows enter the head (v) and leave it (V + v)."""
-    slot_bounds: Tensor
-    """[B · W + 1] each slot's range of `changes`. A stay has a slot per read, and some to spare."""
+    """[2V] those entries and exits by slot, as numbers of visible rows; `signs` tells which."""
+    signs: Tensor
+    slot_starts: Tensor
+    """[B · W] where each slot's `changes` start."""
     read_slot: Tensor
     """[Q]"""
 
@@ -85,6 +91,7 @@ def lay_out(
     visible = by_sensor[(enters < leaves)[by_sensor]]
     changes = np.concatenate([enters[visible], leaves[visible]])
     by_slot = narrowed(changes).argsort(kind="stable")
+    exits = by_slot >= len(visible)
 
     def bounds(key: np.ndarray, size: int) -> np.ndarray:
         return offsets(np.bincount(key, minlength=size))
@@ -104,8 +111,11 @@ def lay_out(
         "visible": padded(visible, shown, rows - 1),
         "visible_order": np.arange(shown),
         "visible_bounds": bounds(steps.sensor[visible], sensors),
-        "changes": padded(by_slot + (by_slot >= len(visible)) * (shown - len(visible)), 2 * shown),
-        "slot_bounds": bounds(changes, len(steps) * width),
+        "enters": padded(enters[visible], shown),
+        "leaves": padded(leaves[visible], shown),
+        "changes": padded(by_slot - exits * len(visible), 2 * shown),
+        "signs": padded(1.0 - 2 * exits, 2 * shown),
+        "slot_starts": bounds(changes, len(steps) * width)[:-1],
         "read_slot": padded(slot[read], reads),
     }
 

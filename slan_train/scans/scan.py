@@ -2,11 +2,12 @@
 
 import importlib.util
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from slan_runtime.timeline.cohort import Snapshots
 
@@ -88,7 +89,23 @@ def predict(model: Predictor, members: Sequence[Network], snapshots: Snapshots) 
 
 def _held(parts: Tensor, batch: Packed) -> Tensor:
     """At each read step, the sum of each sensor's latest part: a running sum of what changed."""
-    changes = torch.cat([parts, -parts]).index_select(0, batch.changes)
-    slots = torch.segment_reduce(changes, "sum", offsets=batch.slot_bounds, unsafe=True)
+    slots = _ChangePerSlot.apply(parts, batch)
     running = slots.view(len(batch.stay_bounds) - 1, -1, parts.shape[1]).cumsum(1)
     return running.flatten(0, 1).index_select(0, batch.read_slot)
+
+
+class _ChangePerSlot(torch.autograd.Function):
+    """Both directions only gather, which is quick, and on a GPU gives the same bits each time."""
+
+    @staticmethod
+    def forward(ctx: Any, parts: Tensor, batch: Packed) -> Tensor:
+        ctx.batch, signs = batch, batch.signs.to(parts.dtype)
+        return embedding_bag(
+            batch.changes, parts.detach(), batch.slot_starts, mode="sum", per_sample_weights=signs
+        )
+
+    @staticmethod
+    def backward(ctx: Any, slots: Tensor) -> tuple[Tensor, None]:
+        return slots.index_select(0, ctx.batch.enters).sub_(
+            slots.index_select(0, ctx.batch.leaves)
+        ), None
