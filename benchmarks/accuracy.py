@@ -62,7 +62,7 @@ def show(title, results):
     cells = (
         cell("auroc", 100, 2),
         cell("auprc", 100, 1),
-        cell("calibration_error", 1, 3),
+        cell("calibration_error", 1, 4),
         cell("calibration_slope", 1, 2),
     )
     print(title, *cells, sep="; ", flush=True)

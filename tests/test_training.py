@@ -117,7 +117,7 @@ def test_a_killed_run_resumes_from_the_command_line(cohort, tmp_path, monkeypatc
 def test_resuming_on_changed_data_is_refused(small, tmp_path):
     measurements, labels = small
     with pytest.raises(KeyboardInterrupt):
-        train_run(save(tmp_path, *small), tmp_path / "run", progress=Interrupts(4), **QUICK)
+        train_run(save(tmp_path, *small), tmp_path / "run", progress=Interrupts(6), **QUICK)
     save(tmp_path, measurements[::2], labels)
     with pytest.raises(SlanError, match="data has changed"):
         resume(Run(tmp_path / "run"), Quiet(), "cpu")

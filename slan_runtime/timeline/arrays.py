@@ -22,10 +22,9 @@ class Columns:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
-        first = self.columns()[0][rows]
-        return type(self)(
-            first, *(_take(column, rows, len(first)) for column in self.columns()[1:])
-        )
+        first, *rest = self.columns()
+        taken = first[rows]
+        return type(self)(*[taken] + [_take(column, rows, len(taken)) for column in rest])
 
     def replace(self, **columns: Any) -> Self:
         return dataclasses.replace(self, **columns)
