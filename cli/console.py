@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,18 +35,24 @@ def note(*lines: str) -> None:
 
 
 def print_table(
-    header: Sequence[str],
-    rows: Iterable[Sequence[str]],
-    right: Collection[str] = (),
-    with_header: bool = True,
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
 ) -> None:
-    """Aligned columns. Rich's tables take minutes for the rows of a whole cohort."""
-    table = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    layout = "  ".join(
-        f"{{:{'>' if n in right else '<'}{w}}}" for n, w in zip(header, widths, strict=True)
-    )
-    sys.stdout.writelines(layout.format(*row).rstrip() + "\n" for row in table[not with_header :])
+    cells = zip(header, *rows, strict=True)
+    print_columns({name: [printable(cell) for cell in column] for name, *column in cells}, right)
+
+
+def print_columns(
+    columns: Mapping[str, list[str]], right: Collection[str], *, with_header: bool = True
+) -> None:
+    """Cells that are safe to print, aligned. Rich's tables would take minutes for a
+    whole cohort.
+    """
+    padded = []
+    for number, (name, cells) in enumerate(columns.items(), 1):
+        pad = str.rjust if name in right else str.ljust
+        width = max(map(len, {name, *cells})) if name in right or number < len(columns) else 0
+        padded.append(map(pad, [name] * with_header + cells, itertools.repeat(width)))
+    print("\n".join(map("  ".join, zip(*padded, strict=True))))
 
 
 def has_extra(extra: str) -> bool:

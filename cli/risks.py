@@ -1,21 +1,25 @@
 """Risks as a readable table, CSV or JSON."""
 
+import io
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from slan_runtime.inference.scores import Scores
 from slan_runtime.timeline.clock import HOUR
 
-from .console import SIMULATED, print_table, printable
+from .console import SIMULATED, print_columns, print_table, printable
 
 _BAR = 20
 _LEVELS = np.array(list("▁▂▃▄▅▆▇█"))
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_FORMULA = re.compile(r"^(\s*[=+\-@])")
 
 
 @dataclass
@@ -38,26 +42,28 @@ class Printer:
         to 100%.
         """
         shown, risk = scores.table(last=self.last), scores.risks.risk
-        if self.last:
-            trend = [_spark(risk[scores.rows_of(stay)]) for stay in range(len(scores.stays))]
-        else:
-            trend = [
-                "" if n != n else "█" * int(n) + "·" * (_BAR - int(n))
-                for n in (risk * _BAR).round().tolist()
-            ]
-        columns = {name: shown[name].tolist() for name in ("patient", "stay") if name in shown}
+        columns = {
+            name: _each(shown[name], printable) for name in ("patient", "stay") if name in shown
+        }
         if not pd.api.types.is_numeric_dtype(shown["time"]):
             columns["time"] = shown["time"].astype("str").tolist()
-        columns["hours"] = [f"{hours:6.2f}" for hours in shown["hours"]]
+        columns["hours"] = _each(shown["hours"], "{:6.2f}".format)
         for name in shown.columns.intersection(["risk", "spread"]):
-            columns[name] = [f"{value:6.1%}" if value == value else "-" for value in shown[name]]
-        columns |= {
-            "trend": trend,
-            "status": shown["status"].tolist(),
-            "alert": shown["alert"].tolist(),
-        }
-        rows, first = zip(*columns.values(), strict=True), self._columns is None
-        print_table(list(columns), rows, right=("hours", "risk", "spread"), with_header=first)
+            columns[name] = _each(
+                shown[name].round(3), lambda share: f"{share:6.1%}" if share == share else "-"
+            )
+        if self.last:
+            columns["trend"] = [
+                _spark(risk[scores.rows_of(stay)]) for stay in range(len(scores.stays))
+            ]
+        else:
+            columns["trend"] = _each(
+                (shown["risk"] * _BAR).round(),
+                lambda n: ("█" * int(n)).ljust(_BAR, "·") if n == n else "",
+            )
+        columns |= {name: _each(shown[name], str) for name in ("status", "alert")}
+        first = self._columns is None
+        print_columns(columns, right=("hours", "risk", "spread"), with_header=first)
         self._columns = list(columns)
 
         for stay, drivers in enumerate(_drivers(scores)) if self.explain else ():
@@ -84,13 +90,28 @@ class Printer:
                 for own in _drivers(scores)
             ]
             result["drivers"] = pd.Series(cells, None if self.last else scores.latest, "str")
+        quoted = False
         for name in result.columns.intersection(["patient", "stay", "drivers"]):
-            text = result[name].astype("category").map(printable, na_action="ignore").astype("str")
-            result[name] = text.str.replace(_FORMULA, r"'\1", regex=True)
-        first, self._columns = self._columns is None, self._columns or list(result.columns)
-        _portable(result).reindex(columns=self._columns).to_csv(
-            sys.stdout, header=first, index=False, lineterminator="\n"
+            text = result[name].astype("category")
+            cells = [_FORMULA.sub(r"'\1", printable(cell)) for cell in text.cat.categories]
+            quoted |= any("," in cell or '"' in cell for cell in cells)
+            result[name] = pd.array(cells, "str").take(text.cat.codes.to_numpy(), allow_fill=True)
+        if self._columns is None:
+            self._columns = list(result.columns)
+            print(*self._columns, sep=",")
+        # Arrow writes this ten times faster than pandas.
+        table, lines = (
+            pa.Table.from_pandas(
+                _portable(result).reindex(columns=self._columns), preserve_index=False
+            ),
+            io.BytesIO(),
         )
+        pa.csv.write_csv(
+            table,
+            lines,
+            pa.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none"),
+        )
+        sys.stdout.write(lines.getvalue().decode())
 
     def _json(self, scores: Scores) -> None:
         result = _portable(scores.table(last=self.last))
@@ -99,6 +120,12 @@ class Printer:
                 list(_drivers(scores)), None if self.last else scores.latest, object
             )
         print(result.to_json(orient="records", lines=self.streaming).rstrip("\n"))
+
+
+def _each(column: pd.Series, show: Callable[[Any], str]) -> list[str]:
+    """Each distinct value is formatted once."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return np.array([show(value) for value in values], object)[codes].tolist()
 
 
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:

@@ -201,7 +201,11 @@ def test_other_containers_read_like_csv_whatever_they_are_called(tmp_path, kind)
         tmp_path / f"p.{kind}",
     )
     if kind == "xlsx":
-        frame.to_excel(path, index=False, startrow=2)
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"Exported by": ["the ward"]}).to_excel(
+                book, sheet_name="Notes", index=False
+            )
+            frame.to_excel(book, index=False, startrow=2)
     else:
         (frame.to_parquet if kind == "parquet" else frame.to_csv)(path, index=False)
     found = read(path.rename(tmp_path / "export.dat"))[0]
@@ -324,7 +328,8 @@ def test_the_mimic_demo_is_scored_per_icu_stay_with_only_a_site_file(real_data):
     outcome = slan("score", *tables, *options, "--last", "--format", "csv")
     result, stays = pd.read_csv(io.StringIO(outcome.out)), pd.read_csv(folder / "ICUSTAYS.csv.gz")
     assert outcome.code == 0
-    assert set(result["stay"]) == set(stays["icustay_id"])
+    assert set(result["stay"]) < set(stays["icustay_id"])
+    assert len(result) == len(stays) - 1  # one stay has no rows
     assert result["risk"].between(0, 1).all()
     assert (
         result.set_index("stay")["hours"]

@@ -14,7 +14,7 @@ from ..errors import SlanError
 from ..timeline.account import Account
 from ..timeline.arrays import ranges
 from .files import File
-from .headers import Header, check_columns, find_header
+from .headers import Header, check_columns, find_header, role_of
 from .sheets import Sheet
 from .site import Site
 
@@ -29,6 +29,14 @@ def read_sheets(files: Iterable[File], site: Site, account: Account) -> Iterator
             yield _parquet(file, site)
             continue
         own, body = _split(file, site)
+        if file.worksheet and not any(
+            role_of(c) or c in site.columns.values() for c in own.columns
+        ):
+            account.note(
+                f"{file.name}: the sheet {file.worksheet!r} holds no table of patients, and was "
+                "not read."
+            )
+            continue
         if own.line and not file.skipped_lines:
             account.note(
                 f"{file.name}: the header is in line {own.line + 1}; the lines above were not read."
@@ -48,7 +56,9 @@ def read_sheets(files: Iterable[File], site: Site, account: Account) -> Iterator
 def _split(file: File, site: Site) -> tuple[Header, File]:
     """The header, and the lines below it as UTF-8 with plain line ends."""
     try:
-        content = file.content.decode(site.encoding or "utf-8-sig").encode()
+        content = file.content.decode(
+            site.encoding if site.encoding and not file.worksheet else "utf-8-sig"
+        ).encode()
     except UnicodeError as error:
         raise SlanError(
             f"{file.name} is not {site.encoding or 'UTF-8'} text ({error}). Save it as CSV UTF-8, "

@@ -30,6 +30,7 @@ class File:
     content: bytes
     skipped_lines: int = 0
     """For a part of a stream: how many lines were cut out below its header."""
+    worksheet: str = ""
 
 
 def read_files(paths: Iterable[Path], skip: Collection[Path] = ()) -> Iterator[File]:
@@ -116,4 +117,4 @@ def _worksheets(name: str, content: bytes, limit: int) -> Iterator[File]:
             writer.writerow(row)
             _check_size(text.tell(), limit, f"{name}, unpacked")
         if text.getvalue().strip(',\n"'):
-            yield File(name, text.getvalue().encode())
+            yield File(name, text.getvalue().encode(), worksheet=sheet.title)

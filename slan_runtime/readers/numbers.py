@@ -17,6 +17,9 @@ Decimal = Callable[[str], str | None]
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_TO_ASCII = {ord("−"): "-"} | {
+    wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)
+}  # full width
 _BOUND = re.compile(r"^(?:[<>]=?|[≤≥~']|(?:less|greater|more) than)\s*", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.*?\d)\s*((?:[^\d\s.,:/+-]|/\D|10[*^]|(?<=\s)x10).*)")
 
@@ -42,7 +45,7 @@ def number(cell: Any, decimal: Decimal = point_by_default) -> tuple[float, str]:
     if isinstance(cell, (float, int, np.floating, np.integer, np.bool_)):
         return float(cell), ""
     text = word(cell)
-    bare = _BOUND.sub("", text).replace("−", "-")
+    bare = _BOUND.sub("", text).translate(_TO_ASCII)
     if either := _EITHER_WAY.fullmatch(bare):
         if not (mark := decimal(either[1])):
             return math.nan, text

@@ -65,7 +65,8 @@ def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
         elapsed = cell / _MILLISECOND
     elif style.unit is None and abs(cell) >= _FIRST_SERIAL_DAY:
         raise SlanError(
-            f"the time {cell:.14g} is too large to be taken for hours. Write dates as 2026-03-25 "
+            f"the time {cell:.14g} is too large for hours, and may be a spreadsheet's date. Write "
+            "dates as 2026-03-25 "
             "14:00, "
             "or state the unit in the column's name, as in 'time (min)', or as time_unit in the "
             "--site file."
