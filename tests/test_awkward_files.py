@@ -67,6 +67,9 @@ def test_each_case_gives_the_clean_risk_or_names_its_cause(model, model_file, fi
         "time,HR,Temp|2026/04/03 23:00,96,|2026/4/4 1:30,,37.5",
         "time,HR,Temp|2026-04-03T23:00Z,96,|2026-04-04 01:00:00-00:30,,37.5",
         "time (s),HR,Temp|1775000000,96,|1775009000,,37.5",
+        "Date,Time,HR,Temp|2026-03-25,2300,96,|2026-03-26,1899-12-30 01:30:00,,37.5",
+        "time,HR,Temp|----,--,----|2026-03-25 24:00,96,|202603260230,,37.5",
+        "time,sensor,value,obs_status|0,HR,69,preliminary|0,HR,96,final|2.5,Temp,37.5,prelim",
         "time,code,name,value|0,8867-4,Puls,96|2.5,8310-5,HR,37.5",
         "time,sensor,value,valuenum|0,HR,___,96|2.5,Temp,>37.5,",
         "time,sensor,value,error|0,HR,69,1|0,HR,96,0|0,HR,69,0|2.5,Temp,37.5,",
@@ -80,6 +83,7 @@ def test_ordinary_forms_read_alike(text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("time;Urine;Temp|1;1.200 mL;37,5", {(1, "Urine"): 1200, (1, "Temp"): 37.5}),
         ("time;Urine;Temp|1;1.200;37,5", {(1, "Urine"): 1200, (1, "Temp"): 37.5}),
         ('time,Urine,Temp|1,"1,200",37.5', {(1, "Urine"): 1200, (1, "Temp"): 37.5}),
         ("time,Urine,pH|1,1 200,7.310", {(1, "Urine"): 1200, (1, "pH"): 7.31}),
@@ -181,12 +185,27 @@ def test_an_ambiguity_names_the_setting_that_settles_it(text, words, site, expec
         ("time,HR|00:00,80|23:00,80|01:00,80", "midnight"),
         ("time,HR|1,80-90", "line 2: HR = '80-90'"),
         ("time,NIBP|1,118", "not a pair"),
+        ("time;Urine|1;1.200 mL", "decimal"),
+        ("date,hour,HR|2026-03-25,8,80", "beside a date"),
+        ("day,time,HR|1,8,80|2,3,90", "count the days"),
+        ("time,HR|26-03-25 23:00,80", "date_order"),
+        ("time,sensor,value,Einheit|1,Weight,180,lb", "holds units"),
+        ("time,Weight,Weight_unit|1,180,lb", "holds units"),
+        ("time,sensor,value,state|1,K,9,entered-in-error", "holds corrections"),
+        ("time,sensor,value,source|1,Creatinine,9,Urine", "holds specimens"),
+        ("CSN,time,HR|1,1,80|2,1,90", "tell patients apart"),
+        ("id,time,sensor,value|1,1,HR,80|2,2,HR,90|3,3,HR,90", "differs in every row"),
         ('time,HR|1,"80|2,90', "line 2"),
     ],
 )
 def test_what_cannot_be_read_safely_is_refused(text, words):
     with pytest.raises(SlanError, match=words):
         values(text)
+
+
+def test_a_misspelt_sensor_in_the_site_file_is_refused():
+    with pytest.raises(SlanError, match="Wieght"):
+        values("time,Weight|1,180", units={"Wieght": "lb"})
 
 
 def test_a_local_time_that_comes_twice_is_refused():

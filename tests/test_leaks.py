@@ -123,3 +123,19 @@ def test_records_that_end_at_death_give_chance_figures(tmp_path):
     for figures in (result, *result["by_hour"], run.card.metrics["test"]):
         assert figures["auroc"] == pytest.approx(0.5, abs=0.07)
         assert figures["auprc"] < 0.4
+
+
+def test_a_stays_length_is_neither_a_labels_time_nor_an_input(tables, tmp_path):
+    measurements, labels = tables
+    length = pd.Series(np.random.default_rng(0).uniform(10, 48, 300), labels["patient"])
+    measurements = measurements[measurements["time"] < length[measurements["patient"]].to_numpy()]
+    labels = labels.drop(columns="end")
+    with pytest.raises(SlanError, match="gives the outcome away"):
+        dataset_of(save(tmp_path, measurements, labels.assign(hours=length.to_numpy())))
+    with pytest.raises(SlanError, match="ventdays follows the length"):
+        dataset_of(
+            save(
+                tmp_path,
+                *with_sensor((measurements, labels), "ventdays", length.to_numpy() / 24, 0),
+            )
+        )

@@ -30,7 +30,7 @@ def reading(draw):
     )
     sensor = draw(st.sampled_from(["HR", "Urine", "BUN", "Age", "Creatinine"]))
     value = draw(st.sampled_from([20.0, 64.1, 110.0, -3.0]))
-    status = draw(st.sampled_from(["final"] * 4 + ["corrected", "withdrawn"]))
+    status = draw(st.sampled_from(["final"] * 4 + ["corrected", "withdrawn", "preliminary"]))
     return time, sensor, value, status, time + draw(st.sampled_from([0, 0, 0.5, 3]))
 
 

@@ -249,3 +249,37 @@ def test_a_bad_line_in_a_pipe_is_named_and_its_neighbours_are_scored(model, mode
     assert done.returncode == 3
     assert "stdin, line 21: 'Lactat'" in done.stderr
     assert pd.read_csv(io.StringIO(done.stdout))["risk"].iloc[-1] == latest(model.score(CLEAN))
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_rows_that_name_only_their_stay_reach_its_patient(model, ward, dated):
+    times = pd.to_datetime(["2026-03-25 10:00", "2026-03-25 11:00"]) if dated else [0, 1]
+    stays = pd.DataFrame({"patient": [2, 1], "stay": [1, 2], "start": times[0], "Age": [90, 30]})
+    rows = pd.DataFrame({"stay": [1, 2], "time": times[1], "HR": [160, 70]})
+    expected = [
+        model.admit(0, Age=age).update(1, {"HR": rate}).risk for age, rate in ((90, 160), (30, 70))
+    ]
+    ward.declare(stays)
+    for result in (model.score(rows, stays=stays, last=True), ward.score(rows, last=True)):
+        assert result["patient"].tolist() == ["2", "1"]
+        assert result["risk"].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "later", [(90, "withdrawn"), (None, ""), (999, ""), (30, ""), (30, "corrected")]
+)
+def test_a_static_row_without_a_time_is_revised_as_in_one_call(model, ward, later):
+    rows = pd.DataFrame(
+        [(1, "HR", 80, ""), (None, "Age", 90, ""), (None, "Age", *later)],
+        columns=["time", "sensor", "value", "status"],
+    ).assign(patient="A")
+    ward.score(rows[:2])
+    assert ward.score(rows[2:])["risk"].iloc[-1] == latest(model.score(rows))
+
+
+@pytest.mark.parametrize(
+    "text", [b"bed,time,HR\n1,1,80\n", b"patient,time,code,name,value\nA,1,51082,Creatinine,14\n"]
+)
+def test_a_stream_refuses_what_only_other_rows_could_have_shown(model, text):
+    with model.ward(None) as ward, pytest.raises(SlanError, match="--site"):
+        ward.score(File("p.csv", text))

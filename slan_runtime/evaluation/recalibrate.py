@@ -35,7 +35,7 @@ def recalibrate(
     outcome = held_out.examples.value[last]
     report = {
         name: {
-            "stays": len(outcome),
+            "stays": len(np.unique(held_out.examples.stay[last])),
             "prevalence": float(outcome.mean()),
             "mean_risk": float(risks.mean()),
         }

@@ -45,6 +45,11 @@ class Site:
         trained_on = split_digest(patients, split) == summary.split_digest
         split = split if trained_on else split_labels(records, SplitRule())
         digest = split_digest(patients, split)
+        if not trained_on:
+            account.note(
+                "These are not the labels that the model was trained with; its figures hold only "
+                "if the patients are new to it."
+            )
         cohort = records.cohort(model.schema, account)
         refuse_heavy_losses(
             resolve(cohort.measurements, model.schema, account), model.schema, account

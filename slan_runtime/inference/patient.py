@@ -73,7 +73,7 @@ class Patient:
                     value, fault = math.nan, ""
                 if fault or since < 0:
                     left_out[name] = fault or OUTSIDE
-                if since >= 0 and (revision or value == value):
+                if since >= 0 and (revision > 0 or value == value):
                     readings.append(Reading(since, sensor, value, revision, delay))
         self._course.add(readings)
         for _ in self._course.catch_up():

@@ -12,9 +12,9 @@ from ..schema.sensors import name_key
 from ..timeline.account import listing
 from ..timeline.clock import NEVER, Clock
 from .headers import time_unit
-from .numbers import Decimal, number, word
+from .numbers import Decimal, number, with_point, word
 from .sheets import Sheet, constant
-from .times import COLONS, YEAR_LAST, TimeStyle, parse_time, shown_order
+from .times import COLONS, YEAR_LAST, TimeStyle, joined, parse_time, shown_order
 from .vocabulary import MISSING
 
 T = TypeVar("T")
@@ -78,7 +78,8 @@ def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
     codes, cells = distinct(sheet, column)
     decimal = _decimal(sheet)
     parsed = [number(cell, decimal) for cell in cells]
-    return np.array([n for n, _ in parsed])[codes], categorical(codes, [t for _, t in parsed])
+    texts = [text and with_point(text, decimal) for _, text in parsed]
+    return np.array([n for n, _ in parsed])[codes], categorical(codes, texts)
 
 
 def _decimal(sheet: Sheet) -> Decimal:
@@ -105,12 +106,9 @@ def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, C
         return np.broadcast_to(NEVER, len(sheet)), None
     column, site, clock = sheet.roles[role], sheet.site, None
     codes, cells = distinct(sheet, column)
-    if role == "time" and "date" in sheet.roles and any(COLONS.match(word(cell)) for cell in cells):
+    if role == "time" and "date" in sheet.roles:
         codes, pairs = combinations(words(sheet, "date"), words(sheet, "time"))
-        cells = [
-            f"{date.removesuffix(' 00:00:00')} {time}" if date and time else time
-            for date, time in pairs
-        ]
+        cells = each(sheet, codes, pairs, lambda pair: joined(*pair))
     style = TimeStyle(
         unit=time_unit(column) or site.time_unit,
         colons_are_elapsed=any(hint in column.casefold() for hint in ("elapsed", "since")),

@@ -32,10 +32,7 @@ def read_sheets(files: Iterable[File], site: Site, account: Account) -> Iterator
         if file.worksheet and not any(
             role_of(c) or c in site.columns.values() for c in own.columns
         ):
-            account.note(
-                f"{file.name}: the sheet {file.worksheet!r} holds no table of patients, and was "
-                "not read."
-            )
+            account.note(f"{file.name}: the sheet holds no table of patients, and was not read.")
             continue
         if own.line and not file.skipped_lines:
             account.note(

@@ -109,6 +109,7 @@ def _worksheets(name: str, content: bytes, limit: int) -> Iterator[File]:
 
     with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    filled = []
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers state wrong ones
         text = io.StringIO()
@@ -117,4 +118,6 @@ def _worksheets(name: str, content: bytes, limit: int) -> Iterator[File]:
             writer.writerow(row)
             _check_size(text.tell(), limit, f"{name}, unpacked")
         if text.getvalue().strip(',\n"'):
-            yield File(name, text.getvalue().encode(), worksheet=sheet.title)
+            filled.append((sheet.title, text.getvalue().encode()))
+    for title, table in filled:  # Like files, sheets without a patient column are a patient each.
+        yield File(f"{name}/{title}" if len(filled) > 1 else name, table, worksheet=title)

@@ -106,8 +106,10 @@ def assign_roles(name: str, columns: Sequence[str], site: Site) -> dict[str, str
                 "one, "
                 f"or name it as {role} under [columns] in the --site file."
             )
-    if "date" in roles and tiers.get("time", 0 if "time" in roles else 1) > 0:
+    if "date" in roles and "time" not in roles:
         roles["time"] = roles.pop("date")
+    elif tiers.get("time") == 1:  # elapsed time needs no date
+        roles.pop("date", None)
     if tiers.get("sensor") and not roles.keys() & {"value", "number"}:
         del roles["sensor"]  # with no values beside it, "label" or "name" is something else
     return roles

@@ -18,7 +18,7 @@ from ..timeline.labels import Labels
 from . import cells
 from .rows import identifiers
 from .sheets import Sheet
-from .stays import find_stays
+from .stays import find_stays, numbered
 from .vocabulary import LABEL_NAMES, MISSING, SPLITS, YES_OR_NO, is_score
 
 
@@ -98,7 +98,30 @@ class LabelTable:
                 "opposite "
                 "label; keep one, or add a time column for a label that changes."
             )
+        self._refuse_time_of_end(cohort, labels[fresh])
         return labels[fresh]
+
+    def _refuse_time_of_end(self, cohort: Cohort, labels: Labels) -> None:
+        """One label per stay, at the time that its record stops, would be judged on the last
+        readings.
+        """
+        if (
+            not labels.timed
+            or len(np.unique(labels.stay)) < len(labels)
+            or np.ptp(labels.time) == 0
+        ):
+            return
+        last = np.zeros(len(cohort.stays), np.int64)
+        np.maximum.at(last, cohort.measurements.stay, cohort.measurements.time)
+        length = cohort.stays.length[labels.stay]
+        if (labels.time >= 0.9 * np.where(length == NEVER, last[labels.stay], length)).mean() > 0.5:
+            raise SlanError(
+                f"{self.sheet.name}: the column {self.sheet.roles['time']!r} would have each stay "
+                "judged as "
+                "its record stops, which gives the outcome away. If it is the stay's length or "
+                "end, "
+                "name it 'end'; if not, add an end column."
+            )
 
 
 def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> LabelTable:
@@ -107,13 +130,19 @@ def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> L
     outcome = _outcome_column(sheet, outcome or (expected if expected in sheet.others else None))
     meanings = YES_OR_NO | dict.fromkeys(MISSING, math.nan)
     value = cells.choices(sheet, outcome, meanings, "a yes-or-no label")
-    sheet, value = sheet[~np.isnan(value)], value[~np.isnan(value)]
+    (patient, stay), known = identifiers(sheet), ~np.isnan(value)
+    if "start" in sheet.roles and len(sheet):
+        names = numbered(
+            np.asarray(patient, object), np.asarray(stay, object), cells.times(sheet, "start")[0]
+        )
+        stay = cells.categorical(np.arange(len(names)), names.tolist())
+    sheet, value = sheet[known], value[known]
     if not len(sheet):
         raise SlanError(f"{sheet.name}: the column {outcome!r} holds no label; fill it in.")
     split = None
     if "split" in sheet.roles:
         split = cells.choices(sheet, sheet.roles["split"], SPLITS, "a split").astype(np.int8)
-    return LabelTable(sheet, outcome, *identifiers(sheet), value.astype(np.float32), split)
+    return LabelTable(sheet, outcome, patient[known], stay[known], value.astype(np.float32), split)
 
 
 def _outcome_column(sheet: Sheet, outcome: str | None) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..errors import SlanError
-from ..schema.sensors import Schema, name_key, split_unit
+from ..schema.sensors import Schema, icu_schema, name_key, split_unit
 from ..timeline.account import listing
 from .site import Meaning, Site
 from .vocabulary import BLOOD, PAIRS
@@ -39,7 +39,7 @@ class Namer:
         }
         self._covered: defaultdict[str, set[str]] = defaultdict(set)
 
-    def __call__(self, label: Label) -> tuple[str, str]:
+    def __call__(self, label: Label, *, guess: bool = True) -> tuple[str, str]:
         """The name and the unit to read the row under."""
         site, (name, named_unit) = self._site, split_unit(label.name)
         keys = [
@@ -71,7 +71,8 @@ class Namer:
                 f"{label.name!r} is from {label.specimen} here, and not from blood. In the --site "
                 f'file, add "{label.name}|{label.specimen}" to ignore, or map it under [names].'
             )
-        if sensor and _LOINC.fullmatch(label.code) and sensor.codes:
+        # A stream never shows all the codes that a name covers.
+        if sensor and label.code and (not guess or (_LOINC.fullmatch(label.code) and sensor.codes)):
             raise SlanError(
                 f"{label.name!r} has the code {label.code}, which is not one of the model's for "
                 f"{sensor.name}. In the --site file, add the code to ignore, or map it under "
@@ -92,6 +93,24 @@ class Namer:
 
     def category(self, name: str, word: str) -> str:
         return self._categories.get((self.sensor(name), name_key(word)), word)
+
+    def require_known_targets(self, schema: Schema) -> None:
+        """A misspelt sensor in the site file would leave its line without effect."""
+        site = self._site
+        for name in (
+            *site.units,
+            *site.categories,
+            *(meaning.sensor for meaning in site.meanings.values()),
+        ):
+            if not (
+                schema.find(name)
+                or icu_schema().find(name)
+                or name_key(name) in PAIRS.keys() | site.ignored
+            ):
+                raise SlanError(
+                    f"The --site file names {name!r}, which is no input of the model; correct it, "
+                    "or add it to ignore."
+                )
 
     def require_one_meaning(self, schema: Schema) -> None:
         for name, kinds in self._covered.items():

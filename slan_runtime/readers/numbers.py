@@ -32,6 +32,8 @@ def word(cell: Any) -> str:
     """A cell as text. Whole floats lose their ".0": pandas makes floats of ids with a gap."""
     if isinstance(cell, str):
         return cell.strip()
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace").strip()
     if pd.isna(cell) is True:
         return ""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
@@ -63,3 +65,12 @@ def number_and_unit(text: str) -> tuple[float, str] | None:
     if parts and not math.isnan(value := number(parts[1])[0]):
         return value, parts[2]
     return None
+
+
+def with_point(text: str, decimal: Decimal) -> str:
+    """A cell such as "1.200 mL" with its number spelt out, or marked "?" if it could be either."""
+    parts = _WITH_UNIT.fullmatch(text[:100])
+    if not parts or not _EITHER_WAY.fullmatch(_BOUND.sub("", parts[1])):
+        return text
+    value = number(parts[1], decimal)[0]
+    return f"?{text}" if math.isnan(value) else f"{value:.4f} {parts[2]}"

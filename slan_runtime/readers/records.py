@@ -45,6 +45,8 @@ class Records:
     def cohort(self, schema: Schema, account: Account, *, check_spelling: bool = True) -> Cohort:
         """The stays that have any row, with their valid measurements."""
         self.namer.require_one_meaning(schema)
+        if check_spelling:
+            self.namer.require_known_targets(schema)
         rows = valid_measurements(
             self.rows, self.owner, schema, account, check_spelling=check_spelling
         )

@@ -1,6 +1,5 @@
 """Long and wide sheets to one row per value, not yet matched to any model's sensors."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,13 +19,11 @@ from .headers import role_of
 from .naming import Label, Namer, split_pair
 from .numbers import number
 from .sheets import Sheet, constant
+from .unread import refuse_meaningful
 from .vocabulary import MISSING, PAIRS, REVISIONS, YES_OR_NO
 
 _ROLES = ("patient", "stay", "time", "date", "status", "error", "available")
 _LONG_ROLES = ("code", "sensor", "specimen", "number", "value", "unit")
-_IDENTIFIER = re.compile(
-    r"(?i:patient|subject|person|\bbed\b|\bcase\b|\bname\b|(\b|_)(id|no|nr|number)\b)|[a-z](ID|Id|No|Nr)\b"
-)
 
 
 @dataclass(frozen=True)
@@ -83,9 +80,17 @@ def read_rows(
     read = {roles.get(role) for role in _ROLES + _LONG_ROLES * long}
     if unread := [column for column in sheet.frame if column not in read and column not in beside]:
         account.note(f"{sheet.name}: did not read the columns {listing(unread)}.")
-    if "patient" not in roles and "stay" not in roles:
-        _refuse_unknown_identifier(
-            sheet, [c for c in sheet.frame.columns if c not in read and not namer.knows(c)]
+    refuse_meaningful(
+        sheet, [c for c in sheet.frame.columns if c not in read and not namer.knows(c)], guess=guess
+    )
+    if (
+        long
+        and name_key(roles.get("patient", "")) == "id"
+        and 2 < len(rows.patient.categories) == len(rows)
+    ):
+        raise SlanError(
+            f"{sheet.name}: its column 'id' differs in every row; name the patients' column "
+            "'patient'."
         )
     if not long:
         return melt(sheet, rows, beside, namer), clock
@@ -94,7 +99,8 @@ def read_rows(
         *(cells.words(sheet, role) for role in ("code", "sensor", "specimen", "unit"))
     )
     names, units = zip(
-        *cells.each(sheet, codes, labels, lambda label: namer(Label(*label))), strict=True
+        *cells.each(sheet, codes, labels, lambda label: namer(Label(*label), guess=guess)),
+        strict=True,
     )
     number, text = _long_values(sheet)
     named = rows.replace(
@@ -116,24 +122,13 @@ def _names_a_role(column: str) -> bool:
     return role_of(column) is not None or column.startswith("unnamed column")
 
 
-def _refuse_unknown_identifier(sheet: Sheet, columns: list[str]) -> None:
-    """Missing the column that tells patients apart would pour them all into one."""
-    for column in columns:
-        if _IDENTIFIER.search(column) and 1 < sheet.frame[column].nunique() < len(sheet):
-            raise SlanError(
-                f"{sheet.name} has no patient column, but {column!r} may tell patients apart. "
-                "Name it "
-                "'patient', or in the --site file put it under [columns] or add it to ignore."
-            )
-
-
 def _revisions(sheet: Sheet) -> np.ndarray:
     if not sheet.roles.keys() & {"status", "error"}:
         return repeated(np.int8(Revision.ORIGINAL), len(sheet))
     revision = np.zeros(len(sheet), np.int8)
     if column := sheet.roles.get("status"):
         revision[:] = cells.choices(
-            sheet, column, dict.fromkeys(MISSING - {"pending"}, 0) | REVISIONS, "a result's status"
+            sheet, column, dict.fromkeys(MISSING, 0) | REVISIONS, "a result's status"
         )
     if column := sheet.roles.get("error"):
         flagged = (

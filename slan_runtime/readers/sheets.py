@@ -85,7 +85,7 @@ class Sheet:
         filler = np.ones(len(self), bool)
         for name, column in self.frame.items():
             if isinstance(column.array, pd.Categorical):
-                cells = column.array.categories.astype("str").str.strip(" \t\xa0\ufeff\x1a")
+                cells = column.array.categories.astype("str").str.strip(" \t\xa0\ufeff\x1a-=+")
                 filler &= np.append(cells.isin(["", name]), True)[column.array.codes]
             else:
                 filler &= (column.isna() | column.isin(["", name])).to_numpy()

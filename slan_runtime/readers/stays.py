@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -131,10 +132,7 @@ def read_stay_table(
         (name != "") | (start == NEVER)
     )
     cells.require(sheet, ~twice, "stay id or start that tells it from an earlier row")
-    if (name == "").all() and not pd.Index(patient).is_unique:  # number a patient's stays by start
-        name = (
-            pd.Series(start).groupby(patient).rank("first").astype(int).astype(str).to_numpy(object)
-        )
+    name = numbered(patient, name, start)
     return StayTable(
         patient,
         name,
@@ -145,3 +143,19 @@ def read_stay_table(
         sheet.name,
         "stay" in sheet.roles,
     )
+
+
+def numbered(patient: np.ndarray, name: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The stays' names; or, where readmissions have none, each patient's stays numbered
+    by start.
+    """
+    if (name != "").any() or pd.Series(start).groupby(patient).nunique().max() < 2:
+        return name
+    return pd.Series(start).groupby(patient).rank("dense").astype(int).astype(str).to_numpy(object)
+
+
+def with_patients(rows: Rows, patient_of: Callable[[str], str | None]) -> Rows:
+    """Where a stay's id stands in for a missing patient column, the patient whose stay it is."""
+    codes, pairs = cells.combinations(rows.patient, rows.stay)
+    names = [(patient == stay and patient_of(stay)) or patient for patient, stay in pairs]
+    return rows.replace(patient=cells.categorical(codes, names))

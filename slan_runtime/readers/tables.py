@@ -19,7 +19,7 @@ from .records import Records
 from .rows import Rows, name_patients, read_rows
 from .sheets import Sheet
 from .site import Site
-from .stays import StayTable, read_stay_table
+from .stays import StayTable, read_stay_table, with_patients
 
 Table = pd.DataFrame | Path | str | File
 """A DataFrame, or the path of a file, folder or archive."""
@@ -60,6 +60,8 @@ class Reader:
         else:
             table, owner = StayTable.implied_by(rows)
             return Records(rows, owner, clock, table, label_table, self.namer)
+        if table.named and pd.Index(table.name).is_unique:
+            rows = with_patients(rows, dict(zip(table.name, table.patient, strict=True)).get)
         owner = table.assign(rows, clock)
         if (owner < 0).all():
             raise SlanError(

@@ -24,6 +24,8 @@ _FIRST_SERIAL_DAY = 20_000
 COLONS = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _CLOCK_TIME = re.compile(r"\d{1,2}:\d\d(:\d\d)?\s*[ap]\.?m\.?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"\d{4}([-/.]\d{1,2}[-/.]\d{1,2}(?!\d)|\d{4}T\d{4})")
+_COMPACT = re.compile(r"(2\d{3}[01]\d[0-3]\d)([0-2]\d[0-5]\d(?:[0-5]\d)?(?:[+-]\d{4})?)")
+_END_OF_DAY = re.compile(r"(\d+[-/.]\w+[-/.]\d+)[ T]24:00(?::00)?")
 YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?![\d/.-])")
 _MONTH_NAMED = re.compile(
     r"([a-z]+,? )?(\d{1,2}[- .]*[a-z]{3,9}[- .,]*(\d{4}|\d\d)|[a-z]{3,9}\.? \d{1,2},? \d{4})",
@@ -82,6 +84,10 @@ def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
 
 def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetime:
     text = cell.strip() if isinstance(cell, str) else str(cell)
+    if compact := _COMPACT.fullmatch(text):
+        text = f"{compact[1]}T{compact[2]}"
+    if midnight := _END_OF_DAY.fullmatch(text):
+        return _from_text(f"{midnight[1]} 00:00", style) + dt.timedelta(days=1)  # type: ignore[operator]
     if _YEAR_FIRST.match(text):
         try:
             return dt.datetime.fromisoformat(text)
@@ -110,8 +116,24 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
     raise ValueError(text)
 
 
+def joined(date: str, time: str) -> str:
+    """A date column's cell and a time column's, as one."""
+    time = re.sub(r"^(1899-12-3.|1900-01-01|1970-01-01)[ T]", "", time)  # a spreadsheet's day zero
+    time = re.sub(r"^([01]\d|2[0-4])([0-5]\d)$", r"\1:\2", time)
+    if date and COLONS.match(time):
+        return f"{date.removesuffix(' 00:00:00')} {time}"
+    if date and time and not _YEAR_FIRST.match(time) and not YEAR_LAST.match(time):
+        raise SlanError(
+            f"{time!r} beside a date is no time of day such as 08:00; write it so or, if it counts "
+            "from admission, name its column 'elapsed'."
+        )
+    return time
+
+
 def shown_order(parts: re.Match[str]) -> bool | None:
     """Whether a date shows by itself that its day comes first. With dots it always does."""
+    if parts[2] == "-" and len(parts[4]) == 2:  # 26-03-25 may have its year first
+        return None
     if int(parts[3]) > 12:
         return False
     return True if int(parts[1]) > 12 or parts[2] == "." else None

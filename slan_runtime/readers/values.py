@@ -130,7 +130,7 @@ def valid_measurements(
     # A revision without a valid value still voids the reading that it revises.
     value[rows.revision == Revision.WITHDRAWAL] = np.nan
     known, numeric = sensor >= 0, ~np.isnan(rows.number)
-    invalid = known & np.isnan(value) & (rows.revision == Revision.ORIGINAL)
+    invalid = known & np.isnan(value) & (rows.revision <= Revision.ORIGINAL)
     names, inputs = rows.name.categories.tolist(), [s.name for s in schema.inputs]
     account.read += len(rows)
     account.leave_out(UNKNOWN, ~known, rows.name.codes, names)

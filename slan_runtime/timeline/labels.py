@@ -92,6 +92,8 @@ class Task(msgspec.Struct, frozen=True):
         positive = labels.value == 1
         if self.horizon and (labels.event[positive] == NEVER).any():
             raise SlanError("A horizon needs the time of each event; add event_time to the labels.")
+        if self.gap and (np.minimum(labels.event, end)[positive] == NEVER).any():
+            raise SlanError("A gap needs the time of each event; add event_time to the labels.")
         event = np.where(positive & (labels.event == NEVER), end, labels.event)
 
         keep = np.ones(len(labels), bool)

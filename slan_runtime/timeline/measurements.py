@@ -18,8 +18,9 @@ IN_DOUBT = "as impossible unless in another unit"
 class Revision(enum.IntEnum):
     """For one stay, time and sensor, a higher revision beats a lower in any order of arrival."""
 
-    FLAGGED = -1
+    FLAGGED = -2
     """Marked as an error. It voids any row with its value, and leaves a re-entered value alone."""
+    PRELIMINARY = -1
     ORIGINAL = 0
     CORRECTION = 1
     WITHDRAWAL = 2

@@ -59,9 +59,7 @@ class Replay:
     def readings(self, stay: Stay, since: int = 0) -> Iterator[Reading]:
         """From `since` milliseconds after hour 0."""
         assert stay.start is not None, "a stay has an hour 0 once it has run"
-        facts = [
-            Row(stay.start, "", *fact, Revision.ORIGINAL, 0) for fact in self._store.facts(stay)
-        ] * (since == 0)
+        facts = [Row(stay.start, "", *fact, 0) for fact in self._store.facts(stay)] * (since == 0)
         return self._interpret(
             itertools.chain(facts, self._store.rows(stay, stay.start + since)), stay.start
         )
@@ -90,7 +88,7 @@ class Replay:
                 )
             except SlanError:  # stored under a model that had no use for it, and so never checked
                 value = DOUBTFUL
-            if row.revision or value == value:
+            if row.revision > 0 or value == value:
                 value = math.nan if row.revision == Revision.WITHDRAWAL else value
                 yield Reading(row.time - start, known[0], value, row.revision, row.delay)
 

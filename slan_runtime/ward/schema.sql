@@ -38,14 +38,18 @@ CREATE TABLE stays (
     model TEXT
 );
 CREATE INDEX stays_of_chart ON stays (chart);
+CREATE INDEX declared_stays ON stays (name) WHERE declared;
 
--- Static features that have no time of their own, and apply from hour 0.
+-- Static features that have no time of their own, and apply from hour 0. Those of a stays table
+-- are `declared`, and a later table replaces them; the others are revised as rows are.
 CREATE TABLE facts (
     stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
+    declared INTEGER NOT NULL,
     name TEXT NOT NULL,
     value NOT NULL,
     unit TEXT NOT NULL,
-    PRIMARY KEY (stay, name)
+    revision INTEGER NOT NULL,
+    PRIMARY KEY (stay, declared, name, value, unit, revision)
 ) WITHOUT ROWID;
 
 CREATE TABLE cursors (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -180,18 +180,36 @@ class Store:
         """Its rows stay in the chart."""
         self._execute("DELETE FROM stays WHERE id = ?", [stay.id])
 
-    def facts(self, stay: Stay) -> list[tuple[str, Value, str]]:
+    def patient_of(self, stay: str) -> str | None:
+        """Of the one declared stay with this name."""
+        query = (
+            "SELECT DISTINCT patient FROM stays JOIN charts ON charts.id = chart WHERE declared "
+            "AND name = ?"
+        )
+        found = self._execute(query, [stay]).fetchall()
+        return found[0][0] if len(found) == 1 else None
+
+    def facts(self, stay: Stay) -> list[tuple[str, Value, str, int]]:
         return self._execute(
-            "SELECT name, value, unit FROM facts WHERE stay = ?", [stay.id]
+            "SELECT name, value, unit, revision FROM facts WHERE stay = ? ORDER BY 1, 2, 3, 4",
+            [stay.id],
         ).fetchall()
 
-    def set_facts(self, stay: Stay, facts: Iterable[tuple[str, Value, str]]) -> None:
-        """A new value replaces the old one of that name, and outdates the stay's cursors."""
-        if new := sorted({*facts} - {*self.facts(stay)}, key=repr):
-            self.database.executemany(
-                "REPLACE INTO facts VALUES (?,?,?,?)", ((stay.id, *fact) for fact in new)
+    def add_facts(self, stay: Stay, rows: Sequence[Row], *, declared: bool) -> None:
+        if not rows:
+            return
+        before, many = self.facts(stay), self.database.executemany
+        if declared:
+            many(
+                "DELETE FROM facts WHERE stay = ? AND declared AND name = ?",
+                [(stay.id, row.name) for row in rows],
             )
-            stay.model = None
+        many(
+            "INSERT OR IGNORE INTO facts VALUES (?,?,?,?,?,?)",
+            [(stay.id, declared, *row[2:6]) for row in rows],
+        )
+        if self.facts(stay) != before:
+            stay.model = None  # which outdates its cursors
             self.save(stay)
 
 

@@ -15,7 +15,7 @@ from ..inference.session import Session
 from ..readers.records import OUTSIDE
 from ..readers.rows import Rows, name_patients
 from ..readers.site import Site
-from ..readers.stays import StayTable
+from ..readers.stays import StayTable, with_patients
 from ..readers.tables import Reader, SiteFile, Table, Tables
 from ..readers.values import valid_measurements
 from ..timeline.account import Account
@@ -56,6 +56,7 @@ class Ward(Store):
         rows, clock = reader.rows(data, skip=[stays], guess=False)
         rows = name_patients(rows, patient, required=self._durable)
         reader.namer.require_one_meaning(schema)
+        reader.namer.require_known_targets(schema)
         valid = valid_measurements(rows, np.arange(len(rows)), schema, account, check_spelling=True)
         table = None if stays is None else reader.stays(stays, guess=False)
 
@@ -64,6 +65,7 @@ class Ward(Store):
         with self.database.transaction():
             if table:
                 self._declare(table)
+            rows = with_patients(rows, self.patient_of)
             for name, own in _by(list(map(str, rows.patient.tolist())), stored).items():
                 chart = self.chart(name, clock)
                 self.add_rows(chart, (row for row in own if row.time != NEVER))
@@ -72,9 +74,7 @@ class Ward(Store):
                     (name, row) for row in set(own).difference(*(held for _, held in homes))
                 }
                 for stay, held in homes:
-                    self.set_facts(
-                        stay, ((r.name, r.value, r.unit) for r in held if r.time == NEVER)
-                    )
+                    self.add_facts(stay, [row for row in held if row.time == NEVER], declared=False)
                     scored.append(
                         (name, stay, *self._replay.run(stay, clock, min(row.time for row in held)))
                     )
@@ -102,7 +102,7 @@ class Ward(Store):
             facts = _by(static.time.tolist(), _as_stored(static))
         # With dates, rows go by time alone, since a laboratory's rows name no stay.
         dated = table.clock not in (None, Clock.ELAPSED) and (table.start != NEVER).all()
-        by_name = table.named and not dated and not pd.Index(table.patient).is_unique
+        by_name = table.named and not dated
         for row in np.argsort(table.start, kind="stable").tolist():
             start, chart = int(table.start[row]), self.chart(table.patient[row], table.clock)
             stay = Stay(
@@ -114,10 +114,7 @@ class Ward(Store):
                 int(table.end[row]),
                 True,
             )
-            self.set_facts(
-                declare(self, stay, table.named),
-                ((r.name, r.value, r.unit) for r in facts.get(row, ())),
-            )
+            self.add_facts(declare(self, stay, table.named), facts.get(row, []), declared=True)
 
     def _scores(
         self, scored: list[tuple[str, Stay, list[Cursor], Cursor]], clock: Clock, account: Account

@@ -24,7 +24,7 @@ from slan_runtime.timeline.measurements import Measurements, resolve
 from slan_runtime.timeline.splits import Split, SplitRule, split_digest
 
 from ..settings import Settings
-from .giveaways import refuse_giveaways
+from .giveaways import refuse_giveaways, refuse_lengths
 from .inputs import choose_inputs
 from .sampling import default_resolution
 
@@ -97,6 +97,7 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
     window = data.window or default_window(cohort, parts[Split.TRAIN])
     if data.horizon and data.gap >= data.horizon:
         raise SlanError("The gap leaves no time for an event within the horizon; shorten it.")
+    refuse_lengths(cohort, parts[Split.TRAIN], data.allow)
     task = Task(table.outcome, window, data.horizon, data.gap)
     every_hour = training_settings.last_hour_share < 1
     hours = dict.fromkeys(Split, task.hours if every_hour else [window])
@@ -109,7 +110,7 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
         if not has_both_classes(examples[part].value):
             raise SlanError(
                 f"The {part.name.lower()} split has {len(last[part])} stays at risk at hour "
-                f"{window:g}, not of both classes; add patients, or shorten --window."
+                f"{window:g}, not of both classes; add patients, or shorten --window or --gap."
             )
     readings, own = _training_readings(cohort, examples[Split.TRAIN])
     refuse_giveaways(readings, own, headline_rows(own, labels.timed), schema, data.allow)

@@ -9,7 +9,8 @@ from slan_runtime import SlanError
 from slan_runtime.evaluation.metrics import ranking
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.arrays import narrowed, run_starts
-from slan_runtime.timeline.labels import Examples
+from slan_runtime.timeline.cohort import Cohort
+from slan_runtime.timeline.labels import Examples, Labels, follow_up
 from slan_runtime.timeline.measurements import Measurements
 
 from .inputs import matches
@@ -43,6 +44,29 @@ def refuse_giveaways(
                 f"{sensor.name} nearly determines the label: {evidence}. It was probably recorded "
                 f"with the outcome in view. Give --exclude '{sensor.name}' to leave it out, or "
                 f"--allow '{sensor.name}' if it really is known that early."
+            )
+
+
+def refuse_lengths(cohort: Cohort, labels: Labels, allow: Sequence[str]) -> None:
+    """A static feature that follows the stay's length, such as days of ventilation, is
+    hindsight.
+    """
+    end = pd.Series(follow_up(cohort, labels)[0], labels.stay).groupby(level=0).first()
+    rows = cohort.measurements[cohort.measurements.sensor >= len(cohort.schema.series)]
+    for index, sensor in enumerate(cohort.schema.static, len(cohort.schema.series)):
+        own = rows[rows.sensor == index]
+        both = pd.DataFrame(
+            {"value": pd.Series(own.value).groupby(own.stay).first(), "end": end}
+        ).dropna()
+        if (
+            both.nunique().min() >= _FEWEST
+            and not matches(sensor, allow)
+            and (both.corr("spearman").abs() >= 0.9).all(axis=None)
+        ):
+            raise SlanError(
+                f"{sensor.name} follows the length of the stay, so it cannot be known at its "
+                "start. Give "
+                f"--exclude '{sensor.name}' to leave it out, or --allow '{sensor.name}' if it is."
             )
 
 

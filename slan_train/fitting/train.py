@@ -11,7 +11,7 @@ from slan_runtime.inference.card import describe_steps
 from slan_runtime.readers.records import Records
 from slan_runtime.readers.tables import Reader
 from slan_runtime.simulator.cohort import simulate
-from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.steps import Steps
 
 from ..model.predictor import Predictor
@@ -77,7 +77,12 @@ def load_dataset(settings: Settings, progress: Progress) -> Dataset:
     account = Account()
     dataset = make_dataset(_read(settings, account), settings, account)
     task = f"Task: {dataset.task.describe()}. {describe_steps(dataset.resolution)}"
-    for line in [*account.lines(), task, *dataset.summary.lines()]:
+    for line in [
+        *account.lines(),
+        task,
+        f"Inputs: {listing(dataset.schema.names, 60)}.",
+        *dataset.summary.lines(),
+    ]:
         progress.note(line)
     return dataset
 
