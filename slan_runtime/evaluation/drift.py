@@ -6,7 +6,6 @@ import numpy as np
 
 from ..inference.card import Card, Profile
 from ..schema.sensors import Schema
-from ..timeline.arrays import narrowed
 from ..timeline.clock import HOUR
 from ..timeline.cohort import Moments
 from ..timeline.steps import Steps
@@ -18,11 +17,10 @@ _SHIFT, _RATIO = 0.5, 2.0
 
 def samples(steps: Steps, series: int) -> list[np.ndarray]:
     """Each input's values: per step for a series, and per stay for a static feature."""
-    order = narrowed(steps.sensor).argsort(kind="stable")
     ends = np.bincount(steps.sensor, minlength=series).cumsum()
     facts = steps.static[steps.stay_bounds[1:][steps.lengths > 0] - 1]
     return [
-        *np.split(steps.value[order], ends[:-1]),
+        *np.split(steps.value[steps.by_sensor], ends[:-1]),
         *(column[~np.isnan(column)] for column in facts.T),
     ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -60,11 +61,15 @@ class Steps:
         gaps = np.diff(self.time, prepend=0)
         return np.where(run_starts(self.stay_of_step), 0, gaps / HOUR).astype(np.float32)
 
+    @functools.cached_property
+    def by_sensor(self) -> np.ndarray:
+        """[rows] the row numbers, sorted by sensor."""
+        return narrowed(self.sensor).argsort(kind="stable")
+
     @property
     def previous(self) -> np.ndarray:
         """[rows] the stay's previous row of the same sensor, or −1."""
-        stay = self.stay_of_row
-        order = narrowed(self.sensor).argsort(kind="stable")
+        stay, order = self.stay_of_row, self.by_sensor
         previous = np.empty_like(order)
         previous[order] = np.where(
             run_starts(self.sensor[order], stay[order]), -1, np.roll(order, 1)

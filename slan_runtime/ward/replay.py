@@ -1,5 +1,6 @@
 """A stored stay through a model, from the latest cached state that its new rows leave valid."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,7 @@ from .store import Row, Stay, Store
 class Replay:
     def __init__(self, session: Session, store: Store) -> None:
         self._session, self._schema, self._store = session, session.schema, store
+        self._find = functools.lru_cache(4096)(session.schema.find)
         self._execute, self._new = store.database.execute, Cursor.new(session)
 
     def run(self, stay: Stay, clock: Clock, changed: int) -> tuple[list[Cursor], Cursor]:
@@ -76,7 +78,7 @@ class Replay:
 
     def _interpret(self, rows: Iterable[Row], start: int) -> Iterator[Reading]:
         for row in rows:
-            if (known := self._schema.find(row.name)) is None:
+            if (known := self._find(row.name)) is None:
                 continue
             try:
                 found = source(self._schema, row.name, row.unit)

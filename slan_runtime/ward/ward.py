@@ -70,9 +70,10 @@ class Ward(Store):
                 chart = self.chart(name, clock)
                 self.add_rows(chart, (row for row in own if row.time != NEVER))
                 homes = assign(self, chart, name, own)
-                outside |= {
-                    (name, row) for row in set(own).difference(*(held for _, held in homes))
-                }
+                if sum(len(held) for _, held in homes) < len(own):
+                    outside |= {
+                        (name, row) for row in set(own).difference(*(held for _, held in homes))
+                    }
                 for stay, held in homes:
                     self.add_facts(stay, [row for row in held if row.time == NEVER], declared=False)
                     scored.append(

@@ -16,21 +16,21 @@ from .tape import Tape
 
 def product(x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
     out = x.new_empty(len(x), weight.shape[2])
-    arrays = _arrays(x, weight.flatten(0, 1), *groups, out)
+    arrays = _arrays(x, weight, *groups, out)
     cpu_products.product(*arrays, *_plan(groups.bounds.numpy(), out.shape[1]))
     return out
 
 
 def outer(x: Tensor, y: Tensor, groups: Groups) -> Tensor:
     out = x.new_empty(len(groups.bounds) - 1, x.shape[1], y.shape[1])
-    arrays = _arrays(x, y, *groups, out.flatten(0, 1))
+    arrays = _arrays(x, y, *groups, out)
     cpu_products.outer(*arrays, *_plan(groups.bounds.numpy(), y.shape[1]))
     return out
 
 
 def transpose(weight: Tensor, rows: int) -> Tensor:
     out = weight.new_empty(len(weight), weight.shape[2], rows)
-    cpu_products.transpose(*_arrays(weight, out))
+    cpu_products.transpose(weight.numpy(force=True), out.numpy())
     return out
 
 
@@ -81,7 +81,7 @@ def _recur(
     plan = _plan(layout[1][layout[0]], len(attention))
     kernel(
         *layout,
-        *_arrays(weight.flatten(0, 1), attention[None]),
+        *_arrays(weight, attention[None]),
         aggregation == "max",
         *_arrays(*rest),
         *plan,
@@ -89,7 +89,9 @@ def _recur(
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    """With the sensors' matrices stacked as one."""
+    arrays = (np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors)
+    return [array.reshape(-1, array.shape[2]) if array.ndim == 3 else array for array in arrays]
 
 
 def _plan(bounds: np.ndarray, columns: int) -> tuple[np.ndarray, int, Lanes]:

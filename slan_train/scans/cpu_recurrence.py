@@ -45,22 +45,12 @@ def _tanh(x: Any) -> Any:
 
 
 @inlined
-def _sigmoid(x: Any) -> Any:
-    return 0.5 + 0.5 * _tanh(0.5 * x)
-
-
-@inlined
-def _activations(gates: np.ndarray, decay: np.ndarray, r: int, j: int, lanes: Lanes) -> Any:
-    """f, i, o, g, γ2 and γ3."""
-    size = gates.shape[1] // 4
-    return (
-        _sigmoid(load(gates, r, j, lanes)),
-        _sigmoid(load(gates, r, size + j, lanes)),
-        _sigmoid(load(gates, r, 2 * size + j, lanes)),
-        _tanh(load(gates, r, 3 * size + j, lanes)),
-        _tanh(load(decay, r, size + j, lanes)),
-        _tanh(load(decay, r, 2 * size + j, lanes)),
-    )
+def _squashed(logits: np.ndarray, r: int, j: int, is_gate: bool, lanes: Lanes) -> Any:
+    """The sigmoid or tanh of a vector. It replaces its logits, for the backward pass."""
+    x = load(logits, r, j, lanes)
+    y = 0.5 + 0.5 * _tanh(0.5 * x) if is_gate else _tanh(x)
+    store(logits, r, j, y)
+    return y
 
 
 @njit
@@ -101,7 +91,7 @@ def _summarise(
     for r in range(first, stop):
         highest = max(highest, share[r])
     for r in range(first, stop):
-        share[r] = math.exp(share[r] - highest)
+        share[r] = 1 if share[r] == highest else math.exp(share[r] - highest)
         mass += share[r]
     for r in range(first, stop):
         share[r] /= mass
@@ -158,7 +148,7 @@ def forward(
                         q = queue[n]
                         waiting[q] = False
                         for j in range(0, size, stride):
-                            gamma1 = _tanh(load(decay, q, j, lanes))
+                            gamma1 = _squashed(decay, q, j, False, lanes)
                             store(u, q, j, gamma1 * load(h, previous[q] + 1, j, lanes))
                         for k in range(x.shape[1]):
                             u[q, size + k] = x[q, k]
@@ -167,7 +157,12 @@ def forward(
 
                 score = zeros(lanes)
                 for j in range(0, size, stride):
-                    f, i, o, g, gamma2, gamma3 = _activations(gates, decay, r, j, lanes)
+                    f = _squashed(gates, r, j, True, lanes)
+                    i = _squashed(gates, r, size + j, True, lanes)
+                    o = _squashed(gates, r, 2 * size + j, True, lanes)
+                    g = _squashed(gates, r, 3 * size + j, False, lanes)
+                    gamma2 = _squashed(decay, r, size + j, False, lanes)
+                    gamma3 = _squashed(decay, r, 2 * size + j, False, lanes)
                     kept, added = f * load(c, before, j, lanes), i * g
                     own = kept + added * gamma2
                     store(c_m, r, j, own)
@@ -240,7 +235,7 @@ def backward(
                         p = previous[q] + 1
                         waiting[p - 1] = False
                         for j in range(0, size, stride):
-                            gamma1, d_u = _tanh(load(decay, q, j, lanes)), load(du, q, j, lanes)
+                            gamma1, d_u = load(decay, q, j, lanes), load(du, q, j, lanes)
                             store(decay, q, j, d_u * load(h, p, j, lanes) * (1 - gamma1 * gamma1))
                             store(dh, p, j, load(dh, p, j, lanes) + d_u * gamma1)
                     ends[m] = m * len(stays)
@@ -257,7 +252,12 @@ def backward(
                         d_own *= won / load(ties, 0, j, lanes)
                     else:
                         d_own = part * d_own + share[r] * load(attention, 0, j, lanes)
-                    f, i, o, g, gamma2, gamma3 = _activations(gates, decay, r, j, lanes)
+                    f, i = load(gates, r, j, lanes), load(gates, r, size + j, lanes)
+                    o, g = load(gates, r, 2 * size + j, lanes), load(gates, r, 3 * size + j, lanes)
+                    gamma2, gamma3 = (
+                        load(decay, r, size + j, lanes),
+                        load(decay, r, 2 * size + j, lanes),
+                    )
                     summary, d_h = load(c, before, j, lanes), load(dh, r + 1, j, lanes)
                     squashed = _tanh(f * summary + i * g * gamma3)
                     d_inner = d_h * o * (1 - squashed * squashed)

@@ -79,7 +79,7 @@ def lay_out(
     """
     stay_of_step, step, previous = steps.stay_of_step, steps.step_of_row, steps.previous
     before = np.where(previous >= 0, step[previous], steps.stay_bounds[stay_of_step][step])
-    by_sensor = narrowed(steps.sensor).argsort(kind="stable")
+    by_sensor = steps.by_sensor
 
     reads_before = offsets(np.bincount(read, minlength=len(steps.time)))
     first_read = reads_before[steps.stay_bounds]

@@ -10,11 +10,11 @@ from .packing import Groups, Packed
 
 class Tape(NamedTuple):
     decay: Tensor
-    """[N, 3H] γ1, γ2 and γ3 before their tanh."""
+    """[N, 3H] γ1, γ2 and γ3. They come as logits, and a device may keep them so or squash them."""
     u: Tensor
     """[N, H + F] the gates' input: γ1 ⊙ h, then x."""
     gates: Tensor
-    """[N, 4H] f, i, o and g before their squashing."""
+    """[N, 4H] f, i, o and g, likewise."""
     c_m: Tensor
     """[N, H]"""
     share: Tensor
@@ -57,7 +57,7 @@ class Kernels(Protocol):
         dc: Tensor,
         tape: Tape,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of the tape's `decay` and `gates`, and of `attention` if it is used.
+        """The gradients of the logits of `decay` and `gates`, and of `attention` if it is used.
 
         `dh` and `dc` are shaped like the tape's `h` and `c`. They and the tape may be overwritten.
         """
