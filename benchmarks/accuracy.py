@@ -75,8 +75,8 @@ def judged(outcome, risk):
 
 
 def recharted(cohort, labels):
-    """The test stays as a table; moved by up to 90 s; with vitals every minute; and repeated for
-    ten days.
+    """The test stays: plain; moved by up to 90 s; with vitals every minute; repeated for
+    10 days.
     """
     rows = resolve(cohort.measurements, cohort.schema)
     rows = rows[np.isin(rows.stay, labels.stay[labels.split == Split.TEST])]

@@ -46,8 +46,8 @@ def calibrate(
 
     before, after = report["before"], report["after"]
     print(
-        f"Wrote {out}. On {after['stays']:,} held-out stays, of which {after['prevalence']:.1%} "
-        "had the outcome:"
+        f"Wrote {out}. On {after['stays']:,} held-out stays, of which "
+        f"{after['prevalence']:.1%} had the outcome:"
     )
     titles = {"mean_risk": "mean risk"} | FIGURES
     print_table(

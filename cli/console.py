@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from slan_runtime.inference.model import Model
 
 SIMULATED = (
-    "SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real "
-    "ones."
+    "SIMULATED: this model was trained on made-up patients, and its risks "
+    "mean nothing for real ones."
 )
 _EXTRAS = {"train": ("torch", "numba", "onnxscript")}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -44,9 +44,7 @@ def print_table(
 def print_columns(
     columns: Mapping[str, list[str]], right: Collection[str], *, with_header: bool = True
 ) -> None:
-    """Cells that are safe to print, aligned. Rich's tables would take minutes for a
-    whole cohort.
-    """
+    """Printable cells, aligned. Rich's tables would take minutes for a whole cohort."""
     padded = []
     for number, (name, cells) in enumerate(columns.items(), 1):
         pad = str.rjust if name in right else str.ljust
@@ -62,8 +60,8 @@ def has_extra(extra: str) -> bool:
 def require_extra(extra: str) -> None:
     if not has_extra(extra):
         raise SlanError(
-            f"This needs the `{extra}` extra; in slan's source folder, run: pip install "
-            f"'.[{extra}]'"
+            f"This needs the `{extra}` extra; in slan's source folder, "
+            f"run: pip install '.[{extra}]'"
         )
 
 

@@ -22,8 +22,8 @@ def export(
     note(f"Exporting {source.folder}.")
     difference = export(source, out)
     print(
-        f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); its risks are within {difference:.1e} "
-        "of the run's."
+        f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); its risks are within "
+        f"{difference:.1e} of the run's."
     )
     if source.card.provenance.simulated:
         print(SIMULATED)

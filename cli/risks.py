@@ -38,9 +38,7 @@ class Printer:
             sys.stdout.flush()
 
     def _table(self, scores: Scores) -> None:
-        """A bar per step or, for only the latest risks, a line of each stay's course from 0
-        to 100%.
-        """
+        """A bar per step or, with only the latest risks, a line of each stay's course."""
         shown, risk = scores.table(last=self.last), scores.risks.risk
         columns = {
             name: _each(shown[name], printable) for name in ("patient", "stay") if name in shown
@@ -72,8 +70,8 @@ class Printer:
                 for d in drivers
             ]:
                 print(
-                    f"\nWhat moves the latest risk of {printable(scores.name(stay))}, in "
-                    "percentage points:"
+                    "\nWhat moves the latest risk of "
+                    f"{printable(scores.name(stay))}, in percentage points:"
                 )
                 print_table(
                     ("effect", "input", "latest value", "hours"), lines, right=("effect", "hours")

@@ -76,8 +76,8 @@ def verify(
         _inspect_cuda(loaded.session)
     if not all(difference <= TOLERANCE for difference in results.values()):
         raise SlanError(
-            f"{model} differs from the run by more than {TOLERANCE:.0e}. Do not use it; export it "
-            "again."
+            f"{model} differs from the run by more than {TOLERANCE:.0e}. Do "
+            "not use it; export it again."
         )
 
 
@@ -87,14 +87,14 @@ def _inspect_cuda(session: Session) -> None:
 
     if strays := nodes_on_cpu(session):
         raise SlanError(
-            f"These operators fell to the CPU: {', '.join(strays)}. Upgrade onnxruntime, or use "
-            "--device cpu."
+            f"These operators fell to the CPU: {', '.join(strays)}. Upgrade "
+            "onnxruntime, or use --device cpu."
         )
     print("Every operator runs on CUDA.")
     if not (batch := fastest_binding(session, _BATCH)):
         raise SlanError(
-            "A batch with its state on the GPU fails the embedded stay here; scoring would copy "
-            "states instead."
+            "A batch with its state on the GPU fails the embedded stay here; scoring "
+            "would copy states instead."
         )
     way = "as a captured graph" if batch.captured else "without graph capture"
     print(f"A batch of {_BATCH:,}, {way}: {_BATCH / batch.trial()[1]:,.0f} patient-steps a second.")

@@ -39,8 +39,8 @@ def verify(model: Model, run: Run, given: Steps | None) -> dict[str, float]:
         model.card.task,
     ):
         raise SlanError(
-            f"The file's sensors, steps or task are not those of {run.folder}; name the right "
-            "--run."
+            "The file's sensors, steps or task are not those of "
+            f"{run.folder}; name the right --run."
         )
     if (calibration := model.card.calibration).site_digest:
         predictor.calibration_scale[:], predictor.calibration_shift[:] = (

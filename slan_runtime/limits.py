@@ -1,6 +1,4 @@
-"""What the product refuses outright. Each limit is far above real use; docs/inputs.md
-lists them.
-"""
+"""What the product refuses outright. Each limit is far above real use."""
 
 from .errors import SlanError
 

@@ -16,6 +16,7 @@ from support import INPUTS, slan
 
 from slan_runtime import SlanError
 from slan_runtime.inference import providers
+from slan_runtime.inference.model import model_bytes
 from slan_runtime.readers import fetch
 
 # Runs the command where torch cannot be imported, and where opening a socket is fatal.
@@ -167,3 +168,13 @@ def test_fetch_keeps_no_file_with_a_wrong_checksum(mirror, tmp_path):
     with pytest.raises(SlanError, match="SHA256"):
         fetch.fetch("physionet2012", tmp_path / "data", url)
     assert not list((tmp_path / "data").iterdir())
+
+
+def test_the_shipped_model_is_small_credited_and_never_a_silent_substitute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(model_bytes("physionet2012")) <= 5_000_000
+    described = slan("info", "physionet2012").out
+    assert "Silva" in described
+    assert "early deaths" in described
+    assert slan("verify", "physionet2012").code == 0
+    assert slan("score", INPUTS / "clean.csv").code == 1

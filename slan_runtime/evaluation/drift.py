@@ -64,6 +64,6 @@ def differences(card: Card, here: tuple[Profile, ...], days: float) -> Iterator[
             ):
                 yield (
                     sensor.name,
-                    f"median {median:g} (quartiles {c:g} to {d:g}), against {middle:g} ({a:g} to "
-                    f"{b:g}) in training",
+                    f"median {median:g} (quartiles {c:g} to {d:g}), against {middle:g} "
+                    f"({a:g} to {b:g}) in training",
                 )

@@ -1,6 +1,4 @@
-"""A fixed number of stays whose state never leaves the device, through onnxruntime's I/O
-binding.
-"""
+"""A fixed number of stays whose state stays on the device, through onnxruntime's I/O binding."""
 
 import time
 from typing import Any
@@ -73,9 +71,7 @@ class BoundBatch:
         return [result.numpy()[:rows].copy() for result in self._results]
 
     def trial(self) -> tuple[float, float]:
-        """On the file's embedded stay in every row: the largest difference in risk, and
-        seconds a step.
-        """
+        """The largest difference in risk on the embedded stay in every row, and seconds a step."""
         stay = self._session.manifest.check
         steps = [[array.repeat(self.size, 0) for array in inputs] for inputs in stay.steps()]
         differences, seconds = [], []
@@ -89,9 +85,7 @@ class BoundBatch:
 
 
 def fastest_binding(session: Session, size: int) -> BoundBatch | None:
-    """With or without CUDA graph capture, whichever is right on this machine and
-    measures faster.
-    """
+    """With or without CUDA graph capture, whichever is right here and measures faster."""
     passed = []
     for capture in (False, True):
         try:

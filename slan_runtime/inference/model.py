@@ -29,8 +29,9 @@ class Model:
         self.resolution = self.session.resolution
         if not (difference := self.session.self_check()) <= TOLERANCE:
             raise SlanError(
-                f"{name} fails its self-check on {self.device}: the risks of its embedded stay are "
-                f"off by {difference:.1e}, past {TOLERANCE:.0e}. Do not use it; export it again."
+                f"{name} fails its self-check on {self.device}: the risks of its "
+                f"embedded stay are off by {difference:.1e}, past {TOLERANCE:.0e}. Do "
+                "not use it; export it again."
             )
 
     @classmethod

@@ -96,9 +96,7 @@ class Patient:
         return moment - self._start
 
     def _interpret(self, name: str, cell: Any) -> list[tuple[int, float, str]]:
-        """The sensor, its value, and why that is not valid; two or three such for a
-        pressure pair.
-        """
+        """The sensor, its value and why that is not valid; several such for a pressure pair."""
         if (found := source(self._schema, name)) is None:
             if parts := split_pair(name, word(cell)):
                 return [reading for part in parts for reading in self._interpret(*part)]

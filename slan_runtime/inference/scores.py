@@ -34,9 +34,7 @@ class Risks(Columns):
 
 
 class Scores:
-    """Each stay has at least one row. One with no valid reading, or an unclear unit, has
-    no risk.
-    """
+    """Each stay has at least one row. With no valid reading, or an unclear unit, it has no risk."""
 
     def __init__(
         self,
@@ -75,8 +73,7 @@ class Scores:
             )
             account.note(
                 "No risk where a sensor's values are impossible but would fit another unit: "
-                f"{cases}. "
-                "State the unit in the data, or under [units] in the --site file."
+                f"{cases}. State the unit in the data, or under [units] in the --site file."
             )
         if unusable := sorted({*empty.tolist()} - {stay for stay, _ in unclear}):
             account.note(

@@ -25,8 +25,8 @@ class Session:
         self._content, self.digest = content, stated_digest(content, name)
         if seal(content) != content:
             raise SlanError(
-                f"{name} does not match its digest: it is damaged or was altered. Copy or export "
-                "it again."
+                f"{name} does not match its digest: it is damaged or was "
+                "altered. Copy or export it again."
             )
         try:
             self.ort, self.device = open_session(content, device)

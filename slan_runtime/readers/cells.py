@@ -169,6 +169,6 @@ def common_clock(what: str, first: Clock | None, second: Clock | None) -> Clock 
 def require(sheet: Sheet, present: np.ndarray, what: str) -> None:
     if not present.all():
         raise SlanError(
-            f"{sheet.where(int(np.argmin(present)))}: the row has no {what}; fill it in or delete "
-            "the row."
+            f"{sheet.where(int(np.argmin(present)))}: the row has no {what}; "
+            "fill it in or delete the row."
         )

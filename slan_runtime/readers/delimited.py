@@ -67,8 +67,8 @@ def _split(file: File, site: Site) -> tuple[Header, File]:
     while len(content) - start > limits.LINE_BYTES:
         if not (start := content.rfind(b"\n", start, start + limits.LINE_BYTES + 1) + 1):
             raise SlanError(
-                f"{file.name}: a line is past the limit of {limits.LINE_BYTES:,} bytes; is it a "
-                "table?"
+                f"{file.name}: a line is past the limit of "
+                f"{limits.LINE_BYTES:,} bytes; is it a table?"
             )
     try:
         header, start = find_header(content, site)
@@ -131,8 +131,8 @@ def _regular(content: bytes, header: Header, origin: Sheet) -> tuple[bytes, np.n
         for row in reader:
             if any(cell.strip() for cell in row[width:]):
                 raise csv.Error(
-                    f"{len(row)} cells under {width} columns; quote any cell that holds "
-                    f"{header.delimiter!r}"
+                    f"{len(row)} cells under {width} columns; quote any cell that "
+                    f"holds {header.delimiter!r}"
                 )
             writer.writerow(row[:width] + [""] * (width - len(row)))
             starts.append(reader.line_num)

@@ -25,7 +25,7 @@ def fetch(name: str, folder: Path, mirror: str | None = None) -> str:
             raise SlanError(f"{url}/{file} was not kept: {error}") from error
         except OSError as error:
             raise SlanError(
-                f"{url}/{file} could not be downloaded ({error}). Check the connection and run the "
-                "command again; finished files are kept."
+                f"{url}/{file} could not be downloaded ({error}). Check the connection and run "
+                "the command again; finished files are kept."
             ) from error
     return entry["credit"]

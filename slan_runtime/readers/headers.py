@@ -103,8 +103,7 @@ def assign_roles(name: str, columns: Sequence[str], site: Site) -> dict[str, str
         if tiers.setdefault(role, tier) == tier and roles.setdefault(role, column) != column:
             raise SlanError(
                 f"{name}: both {roles[role]!r} and {column!r} could be the {role} column; keep "
-                "one, "
-                f"or name it as {role} under [columns] in the --site file."
+                f"one, or name it as {role} under [columns] in the --site file."
             )
     if "date" in roles and "time" not in roles:
         roles["time"] = roles.pop("date")

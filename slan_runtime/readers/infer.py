@@ -72,9 +72,7 @@ def _is_constant(rows: Rows, stay: np.ndarray, opening: np.ndarray) -> bool:
 
 
 def _with_seen_categories(sensor: Sensor, rows: Rows, group: np.ndarray) -> Sensor:
-    """A model that only ever saw MechVent = 1 would read a 0 as ventilated, so it must not
-    get one.
-    """
+    """A model that only ever saw MechVent = 1 would read a 0 as ventilated, so it gets none."""
     if not sensor.categories:
         return sensor
     seen = {*np.unique(rows.number[group]), *map(sensor.number, rows.text[group].unique())}

@@ -95,16 +95,13 @@ class LabelTable:
         if (again := frame[fresh].duplicated(["stay", "time"])).any():
             raise SlanError(
                 f"{sheet.where(again.index[again][0])}: an earlier row gives this stay the "
-                "opposite "
-                "label; keep one, or add a time column for a label that changes."
+                "opposite label; keep one, or add a time column for a label that changes."
             )
         self._refuse_time_of_end(cohort, labels[fresh])
         return labels[fresh]
 
     def _refuse_time_of_end(self, cohort: Cohort, labels: Labels) -> None:
-        """One label per stay, at the time that its record stops, would be judged on the last
-        readings.
-        """
+        """One label per stay, timed at its record's end, would be judged on the last readings."""
         if (
             not labels.timed
             or len(np.unique(labels.stay)) < len(labels)
@@ -117,10 +114,8 @@ class LabelTable:
         if (labels.time >= 0.9 * np.where(length == NEVER, last[labels.stay], length)).mean() > 0.5:
             raise SlanError(
                 f"{self.sheet.name}: the column {self.sheet.roles['time']!r} would have each stay "
-                "judged as "
-                "its record stops, which gives the outcome away. If it is the stay's length or "
-                "end, "
-                "name it 'end'; if not, add an end column."
+                "judged as its record stops, which gives the outcome away. If it is the stay's "
+                "length or end, name it 'end'; if not, add an end column."
             )
 
 

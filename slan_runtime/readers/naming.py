@@ -74,9 +74,9 @@ class Namer:
         # A stream never shows all the codes that a name covers.
         if sensor and label.code and (not guess or (_LOINC.fullmatch(label.code) and sensor.codes)):
             raise SlanError(
-                f"{label.name!r} has the code {label.code}, which is not one of the model's for "
-                f"{sensor.name}. In the --site file, add the code to ignore, or map it under "
-                "[names]."
+                f"{label.name!r} has the code {label.code}, which is not one of the "
+                f"model's for {sensor.name}. In the --site file, add the code to "
+                "ignore, or map it under [names]."
             )
         specimen = "" if name_key(label.specimen) in BLOOD else label.specimen
         self._covered[sensor.name if sensor else label.name].add(f"{label.code} {specimen}".strip())
@@ -108,8 +108,8 @@ class Namer:
                 or name_key(name) in PAIRS.keys() | site.ignored
             ):
                 raise SlanError(
-                    f"The --site file names {name!r}, which is no input of the model; correct it, "
-                    "or add it to ignore."
+                    f"The --site file names {name!r}, which is no input of the model; "
+                    "correct it, or add it to ignore."
                 )
 
     def require_one_meaning(self, schema: Schema) -> None:
@@ -117,8 +117,8 @@ class Namer:
             if len(kinds - {""}) > 1 and schema.find(name):
                 raise SlanError(
                     f"The name {name!r} covers several codes or specimens "
-                    f"({listing(sorted(kinds - {''}))}); "
-                    "map the right ones under [names] in the --site file."
+                    f"({listing(sorted(kinds - {''}))}); map the right ones under "
+                    "[names] in the --site file."
                 )
 
     def _with_unit(self, meaning: Meaning, stated: str) -> tuple[str, str]:

@@ -19,8 +19,8 @@ from .sheets import Sheet
 
 CREDIT = "PhysioNet/CinC Challenge 2012 (Silva et al.), ODC-By 1.0"
 LIMITS = (
-    "The training cohort holds only ICU stays of 48 h or more, so early deaths are "
-    "missing from it, and the risk assumes that the stay will last that long.",
+    "The training cohort holds only ICU stays of 48 h or more, so early deaths are missing from "
+    "it, and the risk assumes that the stay will last that long.",
     "It comes from one hospital; evaluate and calibrate the model on your own patients before use.",
 )
 OUTCOME = "In-hospital_death"

@@ -85,9 +85,7 @@ class Records:
         return Cohort(schema, clock, stays[kept], rows)
 
     def _starts(self, rows: Measurements, schema: Schema) -> np.ndarray:
-        """As the table has them; else zero for elapsed times; else at the earliest valid
-        reading.
-        """
+        """As the table has them; else zero for elapsed times; else the earliest valid reading."""
         start = self.stays.start
         if self.clock is Clock.ELAPSED or (start != NEVER).all():
             return np.where(start == NEVER, 0, start)

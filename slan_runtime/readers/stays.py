@@ -13,8 +13,9 @@ from ..timeline.arrays import count_up_to, sort_order
 from ..timeline.clock import NEVER, Clock
 from ..timeline.cohort import Stays
 from . import cells
+from .layouts import melt
 from .naming import Namer
-from .rows import Rows, blank_rows, melt
+from .rows import Rows, blank_rows
 from .sheets import Sheet
 
 
@@ -72,8 +73,8 @@ class StayTable:
         several = np.bincount(patient)[whose] > 1
         if (unplaced := (rows.time == NEVER) & several & (whose >= 0)).any():
             raise SlanError(
-                f"{rows.where(int(unplaced.argmax()))}: the row has no time, and its patient has "
-                "several stays."
+                f"{rows.where(int(unplaced.argmax()))}: the row has no time, and its "
+                "patient has several stays."
             )
         stay = order[count_up_to(patient[order], start, whose, rows.time) - 1]
         return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
@@ -92,9 +93,7 @@ def find_stays(
     stay: pd.Categorical,
     source: str,
 ) -> np.ndarray:
-    """The position, or −1, of each (patient, stay) among stays with these `patients` and
-    `names`.
-    """
+    """The position, or −1, of each (patient, stay) among `patients` and `names`."""
     if (names != "").all() and (stay != "").all():
         if pd.Index(names).is_unique:
             found = pd.Index(names).get_indexer(stay.categories)[stay.codes]
@@ -107,8 +106,9 @@ def find_stays(
     index = pd.Index(patients)
     if not index.is_unique:
         raise SlanError(
-            f"{source}: patient {index[index.duplicated()][0]} has several stays, and nothing says "
-            "which one a row belongs to; add a stay column, or starts in the rows' form of time."
+            f"{source}: patient {index[index.duplicated()][0]} has several stays, and "
+            "nothing says which one a row belongs to; add a stay column, or starts "
+            "in the rows' form of time."
         )
     return index.get_indexer(patient.categories)[patient.codes].astype(np.int32)
 
@@ -146,9 +146,7 @@ def read_stay_table(
 
 
 def numbered(patient: np.ndarray, name: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The stays' names; or, where readmissions have none, each patient's stays numbered
-    by start.
-    """
+    """The stays' names; or, where readmissions have none, their numbers by start."""
     if (name != "").any() or pd.Series(start).groupby(patient).nunique().max() < 2:
         return name
     return pd.Series(start).groupby(patient).rank("dense").astype(int).astype(str).to_numpy(object)

@@ -14,9 +14,10 @@ from . import cells, physionet2012
 from .delimited import read_sheets
 from .files import STANDARD_INPUT, File, read_files
 from .labels import LabelTable, read_label_table
+from .layouts import read_rows
 from .naming import Namer
 from .records import Records
-from .rows import Rows, name_patients, read_rows
+from .rows import Rows, name_patients
 from .sheets import Sheet
 from .site import Site
 from .stays import StayTable, read_stay_table, with_patients
@@ -66,10 +67,8 @@ class Reader:
         if (owner < 0).all():
             raise SlanError(
                 f"{table.source}: no {'label' if stays is None else 'stay'} matches a patient. It "
-                "has "
-                f"{listing(table.patient, 3)}, and the measurements have "
-                f"{listing(rows.patient.categories, 3)}; "
-                "use the same identifiers in both."
+                f"has {listing(table.patient, 3)}, and the measurements have "
+                f"{listing(rows.patient.categories, 3)}; use the same identifiers in both."
             )
         return Records(rows, owner, clock, table, label_table, self.namer)
 

@@ -68,10 +68,8 @@ def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
     elif style.unit is None and abs(cell) >= _FIRST_SERIAL_DAY:
         raise SlanError(
             f"the time {cell:.14g} is too large for hours, and may be a spreadsheet's date. Write "
-            "dates as 2026-03-25 "
-            "14:00, "
-            "or state the unit in the column's name, as in 'time (min)', or as time_unit in the "
-            "--site file."
+            "dates as 2026-03-25 14:00, or state the unit in the column's name, as in 'time "
+            "(min)', or as time_unit in the --site file."
         )
     else:
         elapsed = float(cell) * _UNITS[style.unit or "hours"]
@@ -102,8 +100,7 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
     if colons or _CLOCK_TIME.fullmatch(text):
         raise SlanError(
             f"{text!r} may be a time of day, and with no date the order across midnight is "
-            "unknown; "
-            "add the date, or name the column 'elapsed' if it counts from admission."
+            "unknown; add the date, or name the column 'elapsed' if it counts from admission."
         )
     if parts := YEAR_LAST.match(text):
         return _date(text, _is_day_first(parts, style))
@@ -124,8 +121,8 @@ def joined(date: str, time: str) -> str:
         return f"{date.removesuffix(' 00:00:00')} {time}"
     if date and time and not _YEAR_FIRST.match(time) and not YEAR_LAST.match(time):
         raise SlanError(
-            f"{time!r} beside a date is no time of day such as 08:00; write it so or, if it counts "
-            "from admission, name its column 'elapsed'."
+            f"{time!r} beside a date is no time of day such as 08:00; write it so or, if it "
+            "counts from admission, name its column 'elapsed'."
         )
     return time
 
@@ -143,8 +140,8 @@ def _is_day_first(parts: re.Match[str], style: TimeStyle) -> bool:
     day_first = shown_order(parts) if style.day_first is None else style.day_first
     if day_first is None and int(parts[1]) != int(parts[3]):
         raise SlanError(
-            f"the date {parts[0]} may have its day or its month first. Write dates as 2026-03-25, "
-            "or "
+            f"the date {parts[0]} may have its day or its month first. "
+            "Write dates as 2026-03-25, or "
             'put date_order = "day-first" or "month-first" in the --site file.'
         )
     if int(parts[3] if day_first else parts[1]) > 12:
@@ -165,8 +162,8 @@ def _date(text: str, day_first: bool) -> dt.datetime:
 def _offset(name: str | None, seconds: int | None) -> dt.tzinfo | None:
     if name and seconds != 0:  # "CST" and "IST" each name several zones
         raise SlanError(
-            f"the time zone {name} is unclear; write an offset such as -05:00, or state timezone "
-            "in the --site file."
+            f"the time zone {name} is unclear; write an offset such as -05:00, or state "
+            "timezone in the --site file."
         )
     return None if seconds is None else dt.timezone(dt.timedelta(seconds=seconds))
 
@@ -176,7 +173,6 @@ def _in_zone(local: dt.datetime, zone: str) -> dt.datetime:
     if local.utcoffset() != local.replace(fold=1).utcoffset():
         raise SlanError(
             f"{local:%Y-%m-%d %H:%M} comes twice or never in {zone}, as the clocks change; write "
-            "this "
-            "date with its offset, such as -05:00."
+            "this date with its offset, such as -05:00."
         )
     return local

@@ -26,8 +26,7 @@ def refuse_meaningful(sheet: Sheet, columns: Iterable[str], *, guess: bool) -> N
         if name_key(column) not in sheet.site.ignored and (role := _role(sheet, column, guess)):
             raise SlanError(
                 f"{sheet.name}: the column {column!r} is not read, but {_HINTS[role]}. Rename it, "
-                "or in the "
-                f"--site file name it as {role} under [columns], or add it to ignore."
+                f"or in the --site file name it as {role} under [columns], or add it to ignore."
             )
 
 

@@ -65,8 +65,8 @@ class Source:
             return float(Source(self.index, sensor, unit, *sensor.conversion(unit)).value(number))
         if re.search(r"\d", text):  # leaving it out would silently change the risk
             raise SlanError(
-                f"{sensor.name} = {text!r} is not one clear number. Correct it or, if its mark "
-                "could be "
+                f"{sensor.name} = {text!r} is not one clear number. Correct it "
+                "or, if its mark could be "
                 'decimal or thousands, put decimal = "." or "," in the --site file.'
             )
         return math.nan
@@ -92,8 +92,7 @@ def refuse_near_miss(schema: Schema, name: str) -> None:
     if meant or name_key(name) in UNCLEAR:
         raise SlanError(
             f"{name!r} is no name of an input, but may mean {meant.name if meant else 'one'}. "
-            "Correct it or, "
-            "in the --site file, map it under [names] or add it to ignore."
+            "Correct it or, in the --site file, map it under [names] or add it to ignore."
         )
 
 
@@ -153,11 +152,10 @@ def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account
         only_marks_presence = len({*sensor.categories.values()}) == 1
         if lost >= 10 and lost > LARGEST_LOSS * (lost + count) and not only_marks_presence:
             raise SlanError(
-                f"{sensor.name} loses {lost:,} of its {lost + count:,} values as impossible or "
-                "unreadable; it takes "
-                f"{sensor.valid_values()} {sensor.unit}. In the --site file, state its unit under "
-                "[units] or "
-                "its words under [categories], or add it to ignore."
+                f"{sensor.name} loses {lost:,} of its {lost + count:,} values as impossible "
+                f"or unreadable; it takes {sensor.valid_values()} {sensor.unit}. In the "
+                "--site file, state its unit under [units] or its words under "
+                "[categories], or add it to ignore."
             )
 
 

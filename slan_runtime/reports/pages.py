@@ -42,8 +42,8 @@ def patient_page(scores: Scores) -> str:
     """A section per stay, first those with no risk, then the highest."""
     if len(scores.stays) > MOST_PATIENTS:
         raise SlanError(
-            f"A report holds at most {MOST_PATIENTS} stays, and there are {len(scores.stays):,}; "
-            "score a ward at a time."
+            f"A report holds at most {MOST_PATIENTS} stays, and there are "
+            f"{len(scores.stays):,}; score a ward at a time."
         )
     latest = scores.table(last=True)
     order = np.argsort(-latest["risk"].fillna(2).to_numpy(), kind="stable")

@@ -74,9 +74,7 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         return "any" if self.range[1] == LARGEST else "{:g} to {:g}".format(*self.range)
 
     def alternatives(self) -> Iterator[tuple[float, float, bool]]:
-        """Each other unit's factor and offset, and whether no number is possible in it and
-        another.
-        """
+        """Each other unit's factor and offset, and whether its range overlaps no other unit's."""
         rules = {
             (1.0, 0.0),
             *(r if isinstance(r, tuple) else (r, 0.0) for r in self.other_units.values()),
@@ -105,8 +103,7 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         known = ", ".join([self.unit or "no unit", *self.other_units])
         raise SlanError(
             f"{self.name} is given in {unit!r}, and the model knows: {known}. Convert it, or say "
-            "what "
-            "it means under [unit_spellings] in the --site file."
+            "what it means under [unit_spellings] in the --site file."
         )
 
 

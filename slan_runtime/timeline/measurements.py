@@ -100,9 +100,7 @@ def standing(rows: Measurements, schema: Schema, account: Account | None = None)
 
 
 def _rank(rivals: Measurements, group: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rivals' order within their groups; and, in that order, which win and which are
-    repeats.
-    """
+    """The rivals' order in their groups; and, in that order, which win and which are repeats."""
     revision = rivals.revision
     if (flagged := revision == Revision.FLAGGED).any():
         identity = group << 32 | rivals.value.view(np.uint32)

@@ -42,9 +42,7 @@ def declare(store: Store, stay: Stay, explicit_name: bool) -> Stay:
 def assign(
     store: Store, chart: int, patient: str, rows: Sequence[Row]
 ) -> list[tuple[Stay, list[Row]]]:
-    """The stays that these rows fall in, each with its rows. A row in none may admit the
-    patient.
-    """
+    """Each stay that these rows fall in, with its rows. A row in none may admit the patient."""
     stays, found = store.stays(chart), dict[int, list[Row]]()
     for row in rows:
         if row.time == NEVER:  # a static feature of the current stay
@@ -60,8 +58,8 @@ def assign(
             stays.append(store.save(new))
         if len(homes) > 1:
             raise SlanError(
-                f"Patient {patient} has several stays that a row fits; add a stay column, or "
-                "starts to --stays."
+                f"Patient {patient} has several stays that a row fits; add a stay "
+                "column, or starts to --stays."
             )
         for home in homes:
             found.setdefault(home, []).append(row)
@@ -74,8 +72,8 @@ def _admit(stays: Sequence[Stay], chart: int, patient: str, row: Row) -> Stay | 
         return None
     if any(bool(stay.name) != bool(row.stay) for stay in admitted):
         raise SlanError(
-            f"Some rows of patient {patient} name a stay and others do not; give --stays with each "
-            "stay's start, to assign rows by time."
+            f"Some rows of patient {patient} name a stay and others do not; give --stays with "
+            "each stay's start, to assign rows by time."
         )
     since = max((stay.until for stay in stays if stay.discharged), default=-NEVER)
     return Stay(None, chart, row.stay, True, since) if row.time >= since else None

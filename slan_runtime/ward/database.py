@@ -69,8 +69,8 @@ class Database:
             )
         elif version != FORMAT:
             raise SlanError(
-                f"{self.name} has format {version}, and this slan reads format {FORMAT}; upgrade "
-                "slan."
+                f"{self.name} has format {version}, and this slan reads "
+                f"format {FORMAT}; upgrade slan."
             )
 
     @contextlib.contextmanager
@@ -79,8 +79,9 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             raise StoreError(
-                f"{self.name}: {error}. Nothing of this call was kept, and earlier calls are safe; "
-                "check that it is a slan store on a disk with room, and send the rows again."
+                f"{self.name}: {error}. Nothing of this call was kept, and earlier "
+                "calls are safe; check that it is a slan store on a disk with "
+                "room, and send the rows again."
             ) from error
 
 

@@ -24,9 +24,7 @@ _BLOCK, _TAIL = 1 << 20, 256
 
 
 class Lines:
-    """Cuts bytes into tables of whole lines. A line that names roles is the header from
-    there on.
-    """
+    """Cuts bytes into tables of whole lines, under the header that the stream last gave."""
 
     def __init__(self, name: str, site: Site) -> None:
         self._name, self._site, self._header = name, site, b""

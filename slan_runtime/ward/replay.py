@@ -25,9 +25,7 @@ class Replay:
         self._execute, self._new = store.database.execute, Cursor.new(session)
 
     def run(self, stay: Stay, clock: Clock, changed: int) -> tuple[list[Cursor], Cursor]:
-        """The steps from the time `changed` on, or else the latest; and where the stay
-        stands now.
-        """
+        """The steps from the time `changed` on, or else the latest; and the stay's last cursor."""
         start, model = stay.start, self._session.digest
         if start is None or stay.model != model or changed <= start:
             start = self._hour_zero(stay, clock)

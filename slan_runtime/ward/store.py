@@ -170,8 +170,8 @@ class Store:
             f"{field.name} = excluded.{field.name}" for field in dataclasses.fields(Stay)[2:]
         )
         statement = (
-            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET "
-            f"{changes} RETURNING id"
+            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE "
+            f"SET {changes} RETURNING id"
         )
         stay.id = self._execute(statement, list(vars(stay).values())).fetchone()[0]
         return stay
@@ -183,8 +183,8 @@ class Store:
     def patient_of(self, stay: str) -> str | None:
         """Of the one declared stay with this name."""
         query = (
-            "SELECT DISTINCT patient FROM stays JOIN charts ON charts.id = chart WHERE declared "
-            "AND name = ?"
+            "SELECT DISTINCT patient FROM stays JOIN charts ON charts.id = chart "
+            "WHERE declared AND name = ?"
         )
         found = self._execute(query, [stay]).fetchall()
         return found[0][0] if len(found) == 1 else None

@@ -82,9 +82,7 @@ class Epochs:
         return arrays
 
     def _targets(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The steps to read. Examples that fall on one step share a read, as their
-        weighted mean.
-        """
+        """The steps to read. Examples that fall on one step share it, as their weighted mean."""
         used = np.flatnonzero(step >= 0)
         examples, starts = self._dataset.examples[used], np.flatnonzero(run_starts(step[used]))
         weight = np.add.reduceat(self._weight[used], starts)

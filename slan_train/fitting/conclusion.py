@@ -38,8 +38,8 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
     limits = dataset.limits
     if training.last_hour_share == 1 and not dataset.timed:
         limits += (
-            f"It was trained for hour {dataset.task.window:g} alone, so earlier risks are not "
-            "calibrated.",
+            f"It was trained for hour {dataset.task.window:g} alone, so earlier "
+            "risks are not calibrated.",
         )
     provenance = Provenance(
         run=run.save_weights(model),

@@ -77,8 +77,8 @@ def make_dataset(records: Records, settings: Settings, account: Account) -> Data
     table, data = records.require_labels(), settings.data
     if not has_both_classes(table.value):
         raise SlanError(
-            f"{table.sheet.name}: every label in {table.outcome!r} is {table.value[0]:g}; training "
-            "needs patients of both classes."
+            f"{table.sheet.name}: every label in {table.outcome!r} is {table.value[0]:g}; "
+            "training needs patients of both classes."
         )
     rule = SplitRule(data.split, data.split_seed)
     split = split_labels(records, rule)

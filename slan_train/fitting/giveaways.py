@@ -48,9 +48,7 @@ def refuse_giveaways(
 
 
 def refuse_lengths(cohort: Cohort, labels: Labels, allow: Sequence[str]) -> None:
-    """A static feature that follows the stay's length, such as days of ventilation, is
-    hindsight.
-    """
+    """A static feature that follows the stay's length, such as days ventilated, is hindsight."""
     end = pd.Series(follow_up(cohort, labels)[0], labels.stay).groupby(level=0).first()
     rows = cohort.measurements[cohort.measurements.sensor >= len(cohort.schema.series)]
     for index, sensor in enumerate(cohort.schema.static, len(cohort.schema.series)):
@@ -65,8 +63,8 @@ def refuse_lengths(cohort: Cohort, labels: Labels, allow: Sequence[str]) -> None
         ):
             raise SlanError(
                 f"{sensor.name} follows the length of the stay, so it cannot be known at its "
-                "start. Give "
-                f"--exclude '{sensor.name}' to leave it out, or --allow '{sensor.name}' if it is."
+                f"start. Give --exclude '{sensor.name}' to leave it out, or --allow "
+                f"'{sensor.name}' if it is."
             )
 
 

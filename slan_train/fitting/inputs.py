@@ -44,8 +44,7 @@ def choose_inputs(
     if schema.find(outcome):
         raise SlanError(
             f"The label {outcome!r} is also among the inputs, so a model would only copy it; "
-            "remove "
-            f"it from the measurements, or give --exclude {outcome}."
+            f"remove it from the measurements, or give --exclude {outcome}."
         )
     suspect = [s for s in schema.inputs if named_like_outcome(s) and not matches(s, settings.allow)]
     if suspect:

@@ -47,9 +47,7 @@ class Silent:
 def train(
     settings: Settings, out: Path | None, progress: Progress, device: str = "auto"
 ) -> Run | None:
-    """Start a run; its folder appears once the data is accepted. In a team, only the first
-    gets it.
-    """
+    """Start a run, once the data is accepted. In a team, only the first process returns it."""
     with join_team(device) as team:
         if team.rank:
             return _complete(None, settings, load_dataset(settings, Silent()), None, Silent(), team)

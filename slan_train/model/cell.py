@@ -62,9 +62,7 @@ class SlanCell(nn.Module):
     def forward(
         self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One step: finite x [B, S, F], Δ and mask [B, S], memories h [B, S, H], summary
-        c [B, H].
-        """
+        """One step: finite x [B, S, F], Δ and mask [B, S], h [B, S, H] and c [B, H]."""
         omega, phi = self.time2vec.unbind(1)
         tau = torch.sin(omega * delta.unsqueeze(-1) + phi)
         gamma1, gamma2, gamma3 = per_sensor([tau, x], self.decay).tanh().chunk(3, -1)

@@ -34,9 +34,7 @@ def multiply(
     out: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """out[r] = x[r] @ weight[sensor] for r in rows[first:stop], with weights stacked as [S
-    · K, O].
-    """
+    """out[r] = x[r] @ weight[sensor] for r in rows[first:stop]; `weight` is [S · K, O]."""
     size, last = x.shape[1], stop - 1
     for n in range(first, stop, 4):
         r0, r1, r2, r3 = (

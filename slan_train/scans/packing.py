@@ -53,9 +53,7 @@ class Packed:
     """[V]; with `visible_bounds`, the `Groups` of those rows."""
     visible_bounds: Tensor
     enters: Tensor
-    """[V] the slot at which each enters the head's sum. A stay has a slot per read, and
-    spare ones.
-    """
+    """[V] the slot at which each joins the head's sum. A stay has a slot per read, and spares."""
     leaves: Tensor
     changes: Tensor
     """[2V] those entries and exits by slot, as numbers of visible rows; `signs` tells which."""

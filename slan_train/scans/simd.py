@@ -122,9 +122,7 @@ def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @inlined
 def prefetch(matrix: Any, row: int) -> None:
-    """Start fetching a row that will be needed soon, in an order that the processor
-    cannot guess.
-    """
+    """Start fetching a row that is needed soon, in an order that the processor cannot guess."""
     for column in range(0, matrix.shape[1], 16):
         _prefetch(matrix, row, column)
 

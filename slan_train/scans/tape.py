@@ -32,9 +32,7 @@ class Kernels(Protocol):
         """[N, O]: each row of x [N, K] times its sensor's matrix in weight [S, K, O]."""
 
     def outer(self, x: Tensor, y: Tensor, groups: Groups) -> Tensor:
-        """[S, K, O]: for each sensor, its rows of x [N, K], transposed, times its rows of
-        y [N, O].
-        """
+        """[S, K, O]: each sensor's rows of x [N, K], transposed, times its rows of y [N, O]."""
 
     def forward(
         self,

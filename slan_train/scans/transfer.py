@@ -18,9 +18,7 @@ def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
 
 
 class Replayed:
-    """A step as one CUDA graph per shape of batch. Launching its kernels singly takes
-    far longer.
-    """
+    """A step as one CUDA graph per shape of batch; launching its kernels singly is far slower."""
 
     def __init__(self, step: Callable[[dict[str, Tensor]], None], device: torch.device) -> None:
         self._step, self._device = step, device
