@@ -43,12 +43,13 @@ def write_until_stopped(model, store, patient, hours, kill_after=None, file_limi
         "--format",
         "json",
     ]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    said = tempfile.TemporaryFile()  # noqa: SIM115  # a pipe could fill up and stall the writer
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": said}
     process = subprocess.Popen(command, bufsize=0, preexec_fn=limit, **pipes)
 
     def feed():
         with suppress(BrokenPipeError):
-            process.stdin.write(b"patient,time,HR\n")
+            process.stdin.write(b"patient,hours,HR\n")
             for hour in hours:
                 process.stdin.write(f"{patient},{hour},{60 + hour % 50}\n".encode())
                 time.sleep(0.002)
@@ -62,9 +63,11 @@ def write_until_stopped(model, store, patient, hours, kill_after=None, file_limi
     printed += process.stdout.read()
     process.wait()
     feeder.join()
-    return {
-        json.loads(line)["hours"] for line in printed.split(b"\n")[:-1]
-    }, process.stderr.read().decode()
+    with said:
+        said.seek(0)
+        return {
+            json.loads(line)["hours"] for line in printed.split(b"\n")[:-1]
+        }, said.read().decode()
 
 
 def check(model, store, patient, printed):
@@ -98,7 +101,7 @@ def main():
                 write_until_stopped(options.model, store, patient, hours, moments.uniform(0, 0.3))
                 for _ in range(options.kills // 2)
             ]
-            assert not any("Error" in said for _, said in runs), runs
+            assert not any("Error" in said or "Skipped" in said for _, said in runs), runs
             return set().union(*(printed for printed, _ in runs))
 
         with ThreadPoolExecutor(2) as pool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ..collector import collection_paused
 from ..inference.course import Cursor, as_measurements
 from ..inference.scores import Risks, Scores
 from ..inference.session import Session
@@ -48,6 +49,7 @@ class Ward(Store):
         """As `Model.score`, for each stay's steps from its earliest row in `data` on."""
         return self.run(data, stays=stays, patient=patient).table(last=last)
 
+    @collection_paused()  # It would walk a large call's millions of rows again and again.
     def run(
         self, data: Tables, *, stays: Table | None = None, patient: str | None = None
     ) -> Scores:
