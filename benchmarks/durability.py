@@ -74,11 +74,11 @@ def check(model, store, patient, printed):
     with closing(sqlite3.connect(store)) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         query = "SELECT time / 3600000, value FROM rows JOIN charts ON id = chart WHERE patient = ?"
-        stored = pd.DataFrame(connection.execute(query, [patient]), columns=["time", "HR"]).assign(
+        stored = pd.DataFrame(connection.execute(query, [patient]), columns=["hours", "HR"]).assign(
             patient=patient
         )
     assert printed
-    assert printed <= set(stored["time"]), "a printed score's measurement is gone"
+    assert printed <= set(stored["hours"]), "a printed score's measurement is gone"
     loaded = slan_runtime.load(model)
     with loaded.ward(store) as ward:
         cached = ward.score(stored[-1:])["risk"].iloc[-1]
