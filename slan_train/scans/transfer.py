@@ -1,12 +1,12 @@
 """A batch's arrays to the device in one copy that the host does not wait for."""
 
-import gc
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from slan_runtime.collector import collection_paused
 from slan_runtime.timeline.arrays import offsets
 
 Arrays = dict[str, np.ndarray]
@@ -40,12 +40,9 @@ class Replayed:
         self._buffers[shapes].copy_(staged, non_blocking=True)
         if shapes not in self._graphs:
             graph = torch.cuda.CUDAGraph()
-            gc.disable()  # Collecting an earlier fit's graphs now would spoil the capture.
-            try:
-                with torch.cuda.graph(graph, self._pool):
-                    self._step(_views(self._buffers[shapes], arrays))
-            finally:
-                gc.enable()
+            # Collecting an earlier fit's graphs now would spoil the capture.
+            with collection_paused(), torch.cuda.graph(graph, self._pool):
+                self._step(_views(self._buffers[shapes], arrays))
             self._graphs[shapes] = graph
         self._graphs[shapes].replay()
 
