@@ -83,6 +83,7 @@ def _recur(
         *layout,
         *_arrays(weight, attention[None]),
         aggregation == "max",
+        aggregation == "attention",
         *_arrays(*rest),
         *plan,
     )

@@ -112,6 +112,7 @@ def forward(
     weight: np.ndarray,
     attention: np.ndarray,
     use_max: bool,
+    scored: bool,
     x: np.ndarray,
     decay: np.ndarray,
     u: np.ndarray,
@@ -168,7 +169,7 @@ def forward(
                     store(c_m, r, j, own)
                     store(h, r + 1, j, o * _tanh(kept + added * gamma3))
                     score += own * load(attention, 0, j, lanes)
-                share[r] = total(score)
+                share[r] = total(score) if scored else 0
                 if following[r] >= 0:
                     _enqueue(following[r], m, queue, ends)
                     prefetch(decay, following[r])
@@ -190,6 +191,7 @@ def backward(
     transposed: np.ndarray,
     attention: np.ndarray,
     use_max: bool,
+    scored: bool,
     dh: np.ndarray,
     dc: np.ndarray,
     decay: np.ndarray,
@@ -205,7 +207,8 @@ def backward(
 ) -> None:
     """`transposed` is each sensor's U, stacked as [S · 4H, H]."""
     size, stride, sensors = h.shape[1], width(lanes), len(transposed) // gates.shape[1]
-    du, waiting = np.empty_like(c_m), np.zeros(len(previous), np.bool_)
+    du = dh[1:]  # A row's own place in `dh` is spent by then, and still in the cache.
+    waiting = np.zeros(len(previous), np.bool_)
     for me in prange(workers):
         stays = np.flatnonzero(worker == me)
         queue, ends = np.empty(sensors * len(stays), np.int32), np.arange(sensors) * len(stays)
@@ -227,7 +230,8 @@ def backward(
                 m, soon = sensor[r], max(r - _AHEAD, 0)
                 prefetch(gates, soon)
                 prefetch(decay, soon)
-                prefetch(c_m, soon)
+                if scored or use_max:
+                    prefetch(c_m, soon)
                 if waiting[r]:
                     multiply(gates, transposed, m, queue, m * len(stays), ends[m], du, lanes)
                     for n in range(m * len(stays), ends[m]):
@@ -241,7 +245,7 @@ def backward(
                     ends[m] = m * len(stays)
 
                 part, pull = share[r], zeros(lanes)
-                for j in range(0, size, stride):
+                for j in range(0, size * scored, stride):
                     excess = load(c_m, r, j, lanes) - load(c, step + 1, j, lanes)
                     pull += load(dc, step + 1, j, lanes) * excess
                 share[r] = part * total(pull)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
-from slan_runtime.timeline.arrays import narrowed, offsets
 from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.steps import Steps
 
@@ -75,47 +75,86 @@ def lay_out(
 
     Spare places lie outside every bound, so kernels pass over them, and they yield spare logits.
     """
-    stay_of_step, step, previous = steps.stay_of_step, steps.step_of_row, steps.previous
-    before = np.where(previous >= 0, step[previous], steps.stay_bounds[stay_of_step][step])
-    by_sensor = steps.by_sensor
-
-    reads_before = offsets(np.bincount(read, minlength=len(steps.time)))
-    first_read = reads_before[steps.stay_bounds]
-    width = room(np.diff(first_read).max() + 1)
-    slot = reads_before[:-1] - first_read[stay_of_step] + stay_of_step * width
-    enters = slot[step]
-    leaves = (np.diff(first_read) + np.arange(len(steps)) * width)[stay_of_step][step]
-    leaves[previous[previous >= 0]] = enters[previous >= 0]
-    visible = by_sensor[(enters < leaves)[by_sensor]]
-    changes = np.concatenate([enters[visible], leaves[visible]])
-    by_slot = narrowed(changes).argsort(kind="stable")
+    width = room(np.diff(np.searchsorted(read, steps.stay_bounds)).max() + 1)
+    previous, delay, enters, leaves, read_slot = _follow(
+        steps.stay_bounds, steps.step_bounds, steps.time, steps.sensor, read, sensors, width
+    )
+    by_sensor, sensor_bounds = _grouped(steps.sensor, sensors)
+    visible = by_sensor[(enters < leaves).take(by_sensor)]
+    enters, leaves = enters.take(visible), leaves.take(visible)
+    by_slot, slot_bounds = _grouped(np.concatenate([enters, leaves]), len(steps) * width)
     exits = by_slot >= len(visible)
 
-    def bounds(key: np.ndarray, size: int) -> np.ndarray:
-        return offsets(np.bincount(key, minlength=size))
-
-    rows, times, reads, shown = map(room, (len(step), len(steps.time), len(read), len(visible)))
+    rows, times, reads, shown = map(room, map(len, (delay, steps.time, read, visible)))
     return {
         "stay_bounds": steps.stay_bounds,
-        "step_bounds": padded(steps.step_bounds, times + 1, len(step)),
+        "step_bounds": padded(steps.step_bounds, times + 1, len(delay)),
         "sensor": padded(steps.sensor, rows),
         "value": padded(steps.value, rows),
         "previous": padded(previous, rows),
-        "delay": padded((steps.time[step] - steps.time[before]) / HOUR, rows),
+        "delay": padded(delay, rows),
         "by_sensor": padded(by_sensor, rows),
-        "sensor_bounds": bounds(steps.sensor, sensors),
+        "sensor_bounds": sensor_bounds,
         "read": padded(read, reads, times - 1),
         "static": padded(steps.static[read], reads),
         "visible": padded(visible, shown, rows - 1),
         "visible_order": np.arange(shown),
-        "visible_bounds": bounds(steps.sensor[visible], sensors),
-        "enters": padded(enters[visible], shown),
-        "leaves": padded(leaves[visible], shown),
+        "visible_bounds": np.searchsorted(steps.sensor.take(visible), np.arange(sensors + 1)),
+        "enters": padded(enters, shown),
+        "leaves": padded(leaves, shown),
         "changes": padded(by_slot - exits * len(visible), 2 * shown),
         "signs": padded(1.0 - 2 * exits, 2 * shown),
-        "slot_starts": bounds(changes, len(steps) * width)[:-1],
-        "read_slot": padded(slot[read], reads),
+        "slot_starts": slot_bounds[:-1],
+        "read_slot": padded(read_slot, reads),
     }
+
+
+@njit(cache=True)
+def _follow(
+    stay_bounds: np.ndarray,
+    step_bounds: np.ndarray,
+    time: np.ndarray,
+    sensor: np.ndarray,
+    read: np.ndarray,
+    sensors: int,
+    width: int,
+) -> tuple[np.ndarray, ...]:
+    """`previous`, `delay`, `enters` and `leaves` of every row, and `read_slot`."""
+    previous, enters, leaves = np.empty_like(sensor), np.empty_like(sensor), np.empty_like(sensor)
+    delay, read_slot, done = np.empty(len(sensor), np.float32), np.empty(len(read), np.int32), 0
+    latest, since = np.empty(sensors, np.int64), np.empty(sensors, np.int64)
+    for stay in range(len(stay_bounds) - 1):
+        slot, latest[:] = stay * width, -1
+        for step in range(stay_bounds[stay], stay_bounds[stay + 1]):
+            for r in range(step_bounds[step], step_bounds[step + 1]):
+                m = sensor[r]
+                if latest[m] < 0:
+                    since[m] = time[stay_bounds[stay]]
+                else:
+                    leaves[latest[m]] = slot
+                previous[r], delay[r], enters[r] = latest[m], (time[step] - since[m]) / HOUR, slot
+                latest[m], since[m] = r, time[step]
+            if done < len(read) and read[done] == step:
+                read_slot[done] = slot
+                done, slot = done + 1, slot + 1
+        for r in latest:
+            if r >= 0:
+                leaves[r] = slot
+    return previous, delay, enters, leaves, read_slot
+
+
+@njit(cache=True)
+def _grouped(key: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order by a key below `size`, and each value's bounds in it."""
+    order, bounds = np.empty_like(key), np.zeros(size + 2, np.int32)
+    for value in key:
+        bounds[value + 2] += 1
+    for value in range(size):
+        bounds[value + 2] += bounds[value + 1]
+    for n, value in enumerate(key):
+        order[bounds[value + 1]] = n
+        bounds[value + 1] += 1
+    return order, bounds[:-1]
 
 
 def next_size(count: int) -> int:

@@ -14,7 +14,9 @@ Arrays = dict[str, np.ndarray]
 
 def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
     """As int32 and float32 tensors."""
-    return _views(_stage(arrays, device).to(device, non_blocking=True), arrays)
+    if device.type == "cpu":
+        return {name: torch.from_numpy(np.asarray(a, _type(a))) for name, a in arrays.items()}
+    return _views(_stage(arrays).to(device, non_blocking=True), arrays)
 
 
 class Replayed:
@@ -29,7 +31,7 @@ class Replayed:
     def __call__(self, arrays: Arrays) -> None:
         shapes, staged = (
             tuple(array.shape for array in arrays.values()),
-            _stage(arrays, self._device),
+            _stage(arrays),
         )
         if (
             shapes not in self._buffers
@@ -47,19 +49,21 @@ class Replayed:
         self._graphs[shapes].replay()
 
 
+def _type(array: np.ndarray) -> type:
+    return np.float32 if array.dtype.kind == "f" else np.int32
+
+
 def _starts(arrays: Arrays) -> list[int]:
     """Each array starts on 16 bytes, for which Triton compiles a single, faster variant."""
     return offsets(np.array([(array.size + 3) // 4 * 4 for array in arrays.values()])).tolist()
 
 
-def _stage(arrays: Arrays, device: torch.device) -> Tensor:
+def _stage(arrays: Arrays) -> Tensor:
     *starts, size = _starts(arrays)
-    host = torch.empty(size, dtype=torch.int32, pin_memory=device.type == "cuda")
+    host = torch.empty(size, dtype=torch.int32, pin_memory=True)
     words = host.numpy()
     for start, array in zip(starts, arrays.values(), strict=True):
-        words.view(np.float32 if array.dtype.kind == "f" else np.int32)[
-            start : start + array.size
-        ] = array.ravel()
+        words.view(_type(array))[start : start + array.size] = array.ravel()
     return host
 
 
