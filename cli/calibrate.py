@@ -35,7 +35,7 @@ def calibrate(
         stays=stays,
         labels=labels,
         outcome=task,
-        expected=loaded.card.task.outcome,
+        expected=loaded.card.task,
     )
     content, report = recalibrate(model_bytes(model), loaded, records, account)
     note(*account.lines())
@@ -45,14 +45,12 @@ def calibrate(
     write_atomically(out, content)
 
     before, after = report["before"], report["after"]
-    print(
-        f"Wrote {out}. On {after['stays']:,} held-out stays, of which "
-        f"{after['prevalence']:.1%} had the outcome:"
-    )
+    observed = f", of which {after['prevalence']:.1%} had the outcome" * (not card.task.parts)
+    print(f"Wrote {out}. On {after['stays']:,} held-out stays{observed}:")
     titles = {"mean_risk": "mean risk"} | FIGURES
     print_table(
         ("figure", "before", "after"),
-        [(t, f"{before[n]:.3f}", f"{after[n]:.3f}") for n, t in titles.items()],
+        [(t, f"{before[n]:.3f}", f"{after[n]:.3f}") for n, t in titles.items() if n in after],
     )
     print(*card.result_lines()[len(card.metrics) :], sep="\n")
     if card.provenance.simulated:

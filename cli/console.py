@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
-import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from slan_runtime import SlanError
 from slan_runtime.atomic import write_atomically
+from slan_runtime.reports.text import printable
 
 if TYPE_CHECKING:
     from slan_runtime.inference.model import Model
@@ -20,13 +20,7 @@ SIMULATED = (
     "SIMULATED: this model was trained on made-up patients, and its risks "
     "mean nothing for real ones."
 )
-_EXTRAS = {"train": ("torch", "numba", "onnxscript")}
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Users' text with the characters spelt out that a terminal would act on."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+_EXTRAS = {"train": ("torch", "numba", "onnxscript", "sklearn", "optuna", "matplotlib")}
 
 
 def note(*lines: str) -> None:

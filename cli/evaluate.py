@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from slan_runtime.reports.text import printable
+
 from . import options
-from .console import SIMULATED, note, open_model, print_table, printable, write_report
+from .console import SIMULATED, note, open_model, print_table, write_report
 
 FIGURES = {
     "auroc": "AUROC",
@@ -14,6 +16,9 @@ FIGURES = {
     "brier": "Brier score",
     "calibration_error": "calibration error",
     "calibration_slope": "calibration slope",
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "utility": "utility",
 }
 _IN_BREAKDOWNS = ("auroc", "auprc", "calibration_error", "calibration_slope")
 
@@ -48,7 +53,7 @@ def evaluate(
         stays=stays,
         labels=labels,
         outcome=task,
-        expected=loaded.card.task.outcome,
+        expected=loaded.card.task,
     )
     result = evaluate(loaded, records, account, split=split, compare=compare or ())
     note(*account.lines())
@@ -64,17 +69,17 @@ def evaluate(
 
 def _print(result: dict[str, Any]) -> None:
     when = f" at risk at hour {result['hour']:g}" if result["hour"] else ""
-    print(
-        f"{result['stays']:,} stays{when} (split: {result['split']}); observed "
-        f"{result['prevalence']:.1%}, mean risk {result['mean_risk']:.1%}."
-    )
+    rates = "observed {prevalence:.1%}, mean risk {mean_risk:.1%}".format(**result)
+    rates = "figures are means over the outputs" if result["outputs"] else rates
+    print(f"{result['stays']:,} stays{when} (split: {result['split']}); {rates}.")
     for reason, count in result["excluded"].items():
         print(f"Excluded {count:,}: {reason}.")
     print()
     print_table(
         ("figure", "value (95% interval)"),
-        [(title, _cell(result, name)) for name, title in FIGURES.items()],
+        [(title, _cell(result, name)) for name, title in FIGURES.items() if name in result],
     )
+    _breakdown("output", result["outputs"], _IN_BREAKDOWNS)
     _breakdown("hour", result["by_hour"], _IN_BREAKDOWNS)
     _breakdown("group", result["subgroups"], _IN_BREAKDOWNS)
     _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
@@ -83,7 +88,8 @@ def _print(result: dict[str, Any]) -> None:
         "Alert {name} from a risk of {threshold:.1%}: sensitivity {sensitivity:.0%}, precision "
         "{precision:.0%}, {per_100_patient_days:.1f} per 100 patient-days."
     )
-    print(*(line.format(**alert) for alert in result["alerts"]), sep="\n")
+    for alert in result["alerts"]:
+        print(line.format(**alert))
     differences = [
         printable("{sensor} differs: {how}.".format(**row)) for row in result["differences"]
     ]

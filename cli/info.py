@@ -1,5 +1,7 @@
+from slan_runtime.reports.text import printable
+
 from . import options
-from .console import SIMULATED, print_table, printable
+from .console import SIMULATED, print_table
 
 
 def info(

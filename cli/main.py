@@ -6,7 +6,7 @@ import typer
 
 from slan_runtime import SlanError
 
-from . import calibrate, demo, evaluate, export, fetch, info, patients, score, train, verify
+from . import calibrate, demo, evaluate, export, fetch, info, patients, score, study, train, verify
 from .console import note
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     score.score,
     evaluate.evaluate,
     calibrate.calibrate,
+    study.study,
 ):
     app.command()(command)
 app.add_typer(patients.app, name="patients")

@@ -30,4 +30,23 @@ Labels = Annotated[
     Path | None,
     typer.Option(help="A table of patient or stay, and outcome. It may be the stays table."),
 ]
-Task = Annotated[str | None, typer.Option(help="The column of the labels that holds the outcome.")]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        help="One of a data set's tasks, or the labels' column; several, with commas between."
+    ),
+]
+Arch = Annotated[
+    Literal[
+        "slan", "gru-d", "gru-mean", "gru-forward", "gru-simple", "ip-nets", "transformer", "seft"
+    ]
+    | None,
+    typer.Option(help="The model. The last three cannot be exported. [default: slan]"),
+]
+Recipe = Annotated[
+    Literal["bedside", "paper"] | None, typer.Option(help="How to train. [default: bedside]")
+]
+Config = Annotated[
+    Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")
+]
+Epochs = Annotated[int | None, typer.Option(help="Passes over the training stays.")]

@@ -6,7 +6,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from .console import printable
+from slan_runtime.reports.text import printable
 
 
 class TrainingProgress:

@@ -1,7 +1,7 @@
 """Risks as a readable table, CSV or JSON."""
 
+import csv
 import io
-import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 from slan_runtime.inference.scores import Scores
+from slan_runtime.reports.text import inert, printable
 from slan_runtime.timeline.clock import HOUR
 
-from .console import SIMULATED, print_columns, print_table, printable
+from .console import SIMULATED, print_columns, print_table
 
 _BAR = 20
 _LEVELS = np.array(list("▁▂▃▄▅▆▇█"))
-_FORMULA = re.compile(r"^(\s*[=+\-@])")
 
 
 @dataclass
@@ -39,29 +39,32 @@ class Printer:
 
     def _table(self, scores: Scores) -> None:
         """A bar per step or, with only the latest risks, a line of each stay's course."""
-        shown, risk = scores.table(last=self.last), scores.risks.risk
+        shown = scores.table(last=self.last)
         columns = {
             name: _each(shown[name], printable) for name in ("patient", "stay") if name in shown
         }
         if not pd.api.types.is_numeric_dtype(shown["time"]):
             columns["time"] = shown["time"].astype("str").tolist()
         columns["hours"] = _each(shown["hours"], "{:6.2f}".format)
+        if "outcome" in shown:
+            columns["outcome"] = _each(shown["outcome"], printable)
         for name in shown.columns.intersection(["risk", "spread"]):
-            columns[name] = _each(
-                shown[name].round(3), lambda share: f"{share:6.1%}" if share == share else "-"
-            )
+            columns[name] = _percent(shown[name])
         if self.last:
-            columns["trend"] = [
-                _spark(risk[scores.rows_of(stay)]) for stay in range(len(scores.stays))
-            ]
+            columns["trend"] = [_spark(scores.course(stay)) for stay in range(len(scores.stays))]
         else:
             columns["trend"] = _each(
                 (shown["risk"] * _BAR).round(),
                 lambda n: ("█" * int(n)).ljust(_BAR, "·") if n == n else "",
             )
         columns |= {name: _each(shown[name], str) for name in ("status", "alert")}
+        parts = {
+            printable(name): _percent(shown[name])
+            for name in shown.columns
+            if name.startswith("risk_")
+        }
         first = self._columns is None
-        print_columns(columns, right=("hours", "risk", "spread"), with_header=first)
+        print_columns(columns | parts, right=("hours", "risk", "spread", *parts), with_header=first)
         self._columns = list(columns)
 
         for stay, drivers in enumerate(_drivers(scores)) if self.explain else ():
@@ -80,7 +83,6 @@ class Printer:
             print(SIMULATED)
 
     def _csv(self, scores: Scores) -> None:
-        """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         result = scores.table(last=self.last)
         if self.explain:
             cells = [
@@ -89,14 +91,14 @@ class Printer:
             ]
             result["drivers"] = pd.Series(cells, None if self.last else scores.latest, "str")
         quoted = False
-        for name in result.columns.intersection(["patient", "stay", "drivers"]):
+        for name in result.columns.intersection(["patient", "stay", "outcome", "drivers"]):
             text = result[name].astype("category")
-            cells = [_FORMULA.sub(r"'\1", printable(cell)) for cell in text.cat.categories]
+            cells = [inert(cell) for cell in text.cat.categories]
             quoted |= any("," in cell or '"' in cell for cell in cells)
             result[name] = pd.array(cells, "str").take(text.cat.codes.to_numpy(), allow_fill=True)
         if self._columns is None:
             self._columns = list(result.columns)
-            print(*self._columns, sep=",")
+            csv.writer(sys.stdout, lineterminator="\n").writerow(map(printable, self._columns))
         # Arrow writes this ten times faster than pandas.
         table, lines = (
             pa.Table.from_pandas(
@@ -126,6 +128,10 @@ def _each(column: pd.Series, show: Callable[[Any], str]) -> list[str]:
     return np.array([show(value) for value in values], object)[codes].tolist()
 
 
+def _percent(column: pd.Series) -> list[str]:
+    return _each(column.round(3), lambda share: f"{share:6.1%}" if share == share else "-")
+
+
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:
     """The strongest of each stay."""
     for stay in range(len(scores.stays)):
@@ -153,7 +159,9 @@ def _spark(risk: np.ndarray) -> str:
 
 def _portable(result: pd.DataFrame) -> pd.DataFrame:
     """ISO 8601 times, and no more digits of risk than float32 holds."""
-    result = result.round({"risk": 8, "spread": 8, "hours": 7})
+    result = result.round(
+        {name: 8 for name in result.columns if name.startswith(("risk", "spread"))} | {"hours": 7}
+    )
     if pd.api.types.is_numeric_dtype(result["time"]):
         return result.round({"time": 7})
     times = result["time"].to_numpy("datetime64[ms]")

@@ -44,17 +44,13 @@ def train(
         list[str] | None,
         typer.Option(help="An input to leave out; * matches anything. Repeatable."),
     ] = None,
-    arch: Annotated[Literal["slan"] | None, typer.Option(help="The model.")] = None,
-    recipe: Annotated[
-        Literal["bedside", "paper"] | None, typer.Option(help="How to train. [default: bedside]")
-    ] = None,
-    config: Annotated[
-        Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")
-    ] = None,
+    arch: options.Arch = None,
+    recipe: options.Recipe = None,
+    config: options.Config = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder. [default: runs/<timestamp>]")
     ] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the training stays.")] = None,
+    epochs: options.Epochs = None,
     seed: Annotated[
         int | None, typer.Option(help="The same seed gives the same model. [default: 2024]")
     ] = None,
@@ -73,12 +69,7 @@ def train(
     from .progress import TrainingProgress
 
     tables: dict[str, Any] = {
-        "sources": {
-            "data": [_absolute(path) for path in data] if data else None,
-            "stays": stays and _absolute(stays),
-            "site": site and _absolute(site),
-            "labels": labels and _absolute(labels),
-        },
+        "sources": sources(data, stays, site, labels),
         "data": {
             "task": task,
             "window": window,
@@ -89,7 +80,7 @@ def train(
             "exclude": exclude,
             "allow": allow,
         },
-        "model": {"members": members},
+        "model": {"members": members, "arch": arch},
         "training": {"epochs": epochs, "seed": seed},
     }
     with TrainingProgress() as progress:
@@ -106,12 +97,8 @@ def train(
                     )
                 finished = fitting.resume(run, progress, device)
             else:
-                if config is None and CONFIG.exists():
-                    config = CONFIG
-                    note(f"Using the settings in {CONFIG}.")
-                finished = fitting.train(
-                    make_settings(recipe or "bedside", config, **tables), out, progress, device
-                )
+                settings = make_settings(recipe or "bedside", chosen_config(config), **tables)
+                finished = fitting.train(settings, out, progress, device)
         except KeyboardInterrupt:
             note(f"Stopped. Continue with: slan train --resume{f' --out {out}' if out else ''}")
             raise typer.Exit(130) from None
@@ -120,6 +107,24 @@ def train(
         print(f"Run {finished.folder}", *finished.card.result_lines(), sep="\n")
         if finished.card.provenance.simulated:
             print(SIMULATED)
+
+
+def chosen_config(config: Path | None) -> Path | None:
+    if config is None and CONFIG.exists():
+        note(f"Using the settings in {CONFIG}.")
+        return CONFIG
+    return config
+
+
+def sources(
+    data: list[Path] | None, stays: Path | None, site: Path | None, labels: Path | None
+) -> dict[str, Any]:
+    return {
+        "data": [_absolute(path) for path in data] if data else None,
+        "stays": stays and _absolute(stays),
+        "site": site and _absolute(site),
+        "labels": labels and _absolute(labels),
+    }
 
 
 def _absolute(path: Path) -> str:

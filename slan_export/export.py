@@ -23,9 +23,14 @@ from .stays import embedded_stay, ragged_stays
 def export(run: Run, out: Path) -> float:
     """Write the file only if it matches the run, and return its largest difference in risk."""
     card, predictor = run.card, run.predictor()
+    if not run.settings.model.streams:
+        raise SlanError(
+            f"{run.folder} is a {card.provenance.architecture} baseline, which reads whole stays "
+            "and has no step to export; train with --arch slan or one of the GRUs."
+        )
     schema = card.schema()
     proto, states = step_graph(predictor, len(schema.static))
-    manifest = Manifest(card, (card.task.outcome,), states, _expectation(predictor, schema))
+    manifest = Manifest(card, card.task.outputs, states, _expectation(predictor, schema))
     onnx.helper.set_model_props(proto, manifest.metadata())
     onnx.checker.check_model(proto)
     content = seal(proto.SerializeToString())

@@ -16,7 +16,7 @@ class Reference:
 
     def __init__(self, model: Predictor) -> None:
         self._model = copy.deepcopy(model).double().eval()
-        self.sensors, self.outputs, self.device = model.sensors, 1, "cpu"
+        self.sensors, self.outputs, self.device = model.sensors, model.width, "cpu"
         self.results = model.outputs
 
     def new_state(self, batch: int) -> State:

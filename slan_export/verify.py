@@ -42,11 +42,8 @@ def verify(model: Model, run: Run, given: Steps | None) -> dict[str, float]:
             "The file's sensors, steps or task are not those of "
             f"{run.folder}; name the right --run."
         )
-    if (calibration := model.card.calibration).site_digest:
-        predictor.calibration_scale[:], predictor.calibration_shift[:] = (
-            calibration.scale,
-            calibration.shift,
-        )
+    if model.card.calibration.site_digest:
+        predictor.calibrate(model.card.calibration)
     results = {}
     for kind, steps in {"synthetic": ragged_stays(predictor, model.schema), "given": given}.items():
         if steps is not None:

@@ -94,7 +94,7 @@ class Run:
                 f"{self.folder / 'weights.pt'} is damaged or was replaced; train again."
             )
         model = Predictor(
-            card.schema(), card.task.window, self.settings.model, card.provenance.auxiliary_targets
+            card.schema(), card.task, self.settings.model, card.provenance.auxiliary_targets
         )
         model.load_state_dict(self._tensors("weights.pt"))
         return model.eval()

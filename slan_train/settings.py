@@ -45,6 +45,8 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     resolution: NotNegative | None = None
     split: Literal["random", "date"] = "random"
     split_seed: Seed = 0
+    remove_outliers: bool = False
+    """Where a data set's published recipe does: the model's ranges then come from quantiles."""
     include: tuple[str, ...] = ()
     """If not empty, the only inputs. In this and the next two, * matches anything."""
     exclude: tuple[str, ...] = ()
@@ -107,9 +109,10 @@ def make_settings(
 ) -> Settings:
     if recipe not in RECIPES:
         raise SlanError(f"There is no recipe {recipe!r}; choose from: {', '.join(RECIPES)}.")
-    return overridden(
-        msgspec.convert(RECIPES[recipe] | {"recipe": recipe}, Settings), config, **options
-    )
+    tables = RECIPES[recipe] | {"recipe": recipe}
+    per_arch, plain = tables.pop("for"), msgspec.convert(tables, Settings)
+    family = overridden(plain, config, **options).model.arch.partition("-")[0]
+    return overridden(overridden(plain, None, **per_arch.get(family, {})), config, **options)
 
 
 def overridden(

@@ -17,7 +17,7 @@ from support import INPUTS, slan
 from slan_runtime import SlanError
 from slan_runtime.inference import providers
 from slan_runtime.inference.model import model_bytes
-from slan_runtime.readers import fetch
+from slan_runtime.readers.datasets import fetch
 
 # Runs the command where torch cannot be imported, and where opening a socket is fatal.
 BEDSIDE_BOX = """

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..inference.card import Alert, Calibration
-from ..timeline.labels import Examples
-from .logistic import logistic_fit, logit, sigmoid
+from ..timeline.labels import Examples, Task
+from .logistic import WEAK_PULL, logistic_fit, logit, sigmoid, softmax, softmax_fit
+from .utility import Stakes
 
 SENSITIVITIES = {"watch": 0.8, "high": 0.5}
 _PULL = 5.0
@@ -13,36 +14,67 @@ _PULL = 5.0
 
 
 def calibrate(
-    logits: np.ndarray, examples: Examples, prior: tuple[float, float] | None
+    logits: np.ndarray,
+    examples: Examples,
+    task: Task,
+    prior: Calibration | None,
+    stakes: Stakes | None = None,
 ) -> Calibration:
-    """Platt scaling, drawn towards the `prior` (scale, shift) if there is reason to expect one.
+    """Platt scaling of each output, or for classes one temperature and a shift each.
 
-    A model that ranks worse than chance gets the base rate for everyone.
+    The fit is drawn towards the `prior`, if there is reason to expect one.
     """
     # A stay's several hours are far from independent, so together they count about once.
-    outcome, weight = (
-        examples.value,
-        np.full((1, len(examples)), len(np.unique(examples.stay)) / len(examples)),
-    )
-    positives, negatives = weight[0] @ outcome, weight[0] @ (1 - outcome)
-    # Targets stop short of 0 and 1, so that a small, separable sample does not yield certainty.
-    target = np.where(outcome == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    fitted = (
-        logistic_fit(logits, target, weight, prior, _PULL)
-        if prior
-        else logistic_fit(logits, target, weight)
-    )
-    scale, shift = fitted[0] if fitted[0, 0] > 0 else (0, logit(target.mean()))
-    scale, shift = float(np.float32(scale)), float(np.float32(shift))
-    return Calibration(
-        scale, shift, _alerts(sigmoid(scale * logits.astype(np.float64) + shift), outcome)
-    )
+    outcome, weight = examples.value, len(np.unique(examples.stay)) / len(examples)
+    centre = np.array([prior.scale, prior.shift]) if prior else np.zeros((2, outcome.shape[1]))
+    fit = _temperature if task.exclusive else _platt
+    fitted = fit(logits, outcome, weight, centre, _PULL if prior else WEAK_PULL)
+    scale, shift = map(tuple, fitted.astype(np.float32).tolist())
+    risk = calibrated(logits, Calibration(scale, shift, ()), task)[:, 0]
+    alerts = _alerts(risk, outcome[:, 0]) if outcome[:, 0].any() and not task.exclusive else ()
+    return Calibration(scale, shift, alerts, stakes.best_threshold(risk) if stakes else None)
+
+
+def uncalibrated(task: Task) -> Calibration:
+    return Calibration((1.0,) * len(task.outputs), (0.0,) * len(task.outputs), ())
+
+
+def calibrated(logits: np.ndarray, calibration: Calibration, task: Task) -> np.ndarray:
+    """[n, outputs] risks, as the graph computes them."""
+    adjusted = logits.astype(np.float64) * calibration.scale + calibration.shift
+    return softmax(adjusted) if task.exclusive else sigmoid(adjusted)
+
+
+# These two return [2, outputs] scales over shifts. Their targets stop short of 0 and 1, so that a
+# small, separable sample does not yield certainty. What ranks worse than chance gets the base rate.
+
+
+def _platt(
+    logits: np.ndarray, outcome: np.ndarray, weight: float, centre: np.ndarray, pull: float
+) -> np.ndarray:
+    fits = []
+    for x, y, own in zip(logits.T, outcome.T, centre.T, strict=True):
+        positives, negatives = weight * y.sum(), weight * (1 - y).sum()
+        target = np.where(y == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+        fit = logistic_fit(x, target, np.full((1, len(x)), weight), tuple(own), pull)[0]
+        fits.append(fit if fit[0] > 0 else (0, logit(target.mean())))
+    return np.array(fits).T
+
+
+def _temperature(
+    logits: np.ndarray, outcome: np.ndarray, weight: float, centre: np.ndarray, pull: float
+) -> np.ndarray:
+    classes = outcome.shape[1]
+    doubt = 1 / (weight * outcome @ outcome.sum(0) + 2)[:, None]
+    target = outcome * (1 - doubt) + (1 - outcome) * doubt / (classes - 1)
+    slope, *shift = softmax_fit(logits, target, weight, np.append(centre[0, 0], centre[1]), pull)
+    return np.array([[max(slope, 0)] * classes, shift if slope > 0 else np.log(target.mean(0))])
 
 
 def alert_rates(risk: np.ndarray, outcome: np.ndarray, threshold: float) -> tuple[float, float]:
     """Sensitivity and precision."""
     hits = float(outcome[risk >= threshold].sum())
-    return hits / float(outcome.sum()), hits / max(int((risk >= threshold).sum()), 1)
+    return hits / max(float(outcome.sum()), 1), hits / max(int((risk >= threshold).sum()), 1)
 
 
 def _alerts(risk: np.ndarray, outcome: np.ndarray) -> tuple[Alert, ...]:

@@ -21,6 +21,7 @@ from ..timeline.steps import build_steps
 from . import drift, metrics
 from .calibration import alert_rates
 from .trial import Site, Trial
+from .utility import Stakes
 
 _AGES = {
     "under 45": (0, 45),
@@ -60,30 +61,37 @@ def evaluate(
     trial = Trial.of(model, site.cohort, labels)
     examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]
 
-    def judge(rows: np.ndarray, fewest: int = 1) -> Result:
-        outcome, risk = examples.value[rows], trial.risk[rows]
-        result: Result = {
-            "stays": len(np.unique(examples.stay[rows])),
-            "positives": int(outcome.sum()),
-        }
-        if min(outcome.sum(), (1 - outcome).sum()) >= fewest:
+    task, threshold = model.card.task, model.card.calibration.utility_threshold
+
+    def judge(rows: np.ndarray, fewest: int = 1, output: int | slice = slice(None)) -> Result:
+        outcome, risk = examples.value[rows, output], trial.risk[rows, output]
+        exclusive = task.exclusive and outcome.ndim > 1
+        result = Result(stays=len(np.unique(examples.stay[rows])), positives=int(outcome.sum()))
+        if metrics.has_both_classes(outcome, fewest):
             result |= {"prevalence": float(outcome.mean()), "mean_risk": float(risk.mean())}
-            result |= metrics.figures(outcome, risk) | {
-                "intervals": metrics.intervals(outcome, risk, patient[rows])
-            }
+            result |= metrics.figures(outcome, risk, exclusive=exclusive)
+            result["intervals"] = metrics.intervals(
+                outcome, risk, patient[rows], exclusive=exclusive
+            )
         return result
 
-    last, hours = metrics.headline_rows(examples, labels.timed), model.card.task.hours
+    last, hours = metrics.headline_rows(examples, labels.timed), task.hours
     # Labels that change have times of their own, so each reported hour takes those since the last.
     period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
     headline = judge(last)
+    if threshold is not None and (stakes := Stakes.of(table.gain, labels, examples)):
+        headline["utility"] = stakes.utility(trial.risk[:, 0], threshold)
+        headline["intervals"]["utility"] = stakes.interval(trial.risk[:, 0], threshold)
+    pooled = examples.value[last].ravel(), trial.risk[last].ravel()
     by_hour = [period == index for index in range(len(hours))]
     return {
-        "task": model.card.task.describe(),
+        "task": task.describe(),
+        "kind": task.kind,
         "split": split,
         "hour": None if labels.timed else float(examples.time[last][0] / HOUR),
         **headline,
         "excluded": trial.excluded,
+        "outputs": [{"output": name} | judge(last, 1, n) for n, name in enumerate(task.parts)],
         "by_hour": [
             {"hour": h} | (headline if (rows == last).all() else judge(rows))
             for h, rows in zip(hours, by_hour, strict=True)
@@ -98,8 +106,8 @@ def evaluate(
             for name, score in table.scores(compare).items()
         ],
         **_on_the_ward(model, site.cohort, labels, trial),
-        "reliability": metrics.reliability(examples.value[last], trial.risk[last]),
-        "curves": metrics.curves(examples.value[last], trial.risk[last]),
+        "reliability": metrics.reliability(*pooled),
+        "curves": metrics.curves(*pooled),
         "includes_training_patients": site.trained_on and split == "all",
         "simulated": model.card.provenance.simulated,
     }
@@ -120,16 +128,16 @@ def _subgroups(schema: Schema, static: np.ndarray) -> Iterator[tuple[str, np.nda
 def _beside(
     name: str, score: np.ndarray, trial: Trial, last: np.ndarray, patient: np.ndarray
 ) -> Result:
-    """An existing score and the model, on the stays that have that score."""
+    """An existing score and the model's first output, on the stays that have that score."""
     rows = last & ~np.isnan(score)
     outcome, result = (
-        trial.examples.value[rows],
+        trial.examples.value[rows, 0],
         Result(score=name, stays=len(np.unique(trial.examples.stay[rows]))),
     )
     if metrics.has_both_classes(outcome):
         bounds = metrics.intervals(outcome, score[rows], patient[rows], ranking_only=True)
         result |= metrics.ranking(outcome, score[rows]) | {"intervals": bounds}
-        result["model"] = metrics.ranking(outcome, trial.risk[rows])
+        result["model"] = metrics.ranking(outcome, trial.risk[rows, 0])
     return result
 
 
@@ -151,7 +159,9 @@ def _on_the_ward(model: Model, cohort: Cohort, labels: Labels, trial: Trial) -> 
         new = (
             len(above) - (continues & (quiet < milliseconds(card.task.window * _QUIET_SHARE))).sum()
         )
-        sensitivity, precision = alert_rates(trial.risk, trial.examples.value, alert.threshold)
+        sensitivity, precision = alert_rates(
+            trial.risk[:, 0], trial.examples.value[:, 0], alert.threshold
+        )
         alerts.append(
             {
                 "name": alert.name,

@@ -1,4 +1,11 @@
-"""Measures of how well risks match binary outcomes, with bootstrap intervals."""
+"""Measures of how well risks match outcomes, with bootstrap intervals.
+
+Outcomes and risks are [n] or [n, outputs]. A figure for several outputs is its mean over those
+that have both classes, each against the rest.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,10 +19,14 @@ BINS = 10
 _CELLS_AT_ONCE = 1_000_000
 
 Figures = dict[str, np.ndarray]
+Measure = Callable[[np.ndarray], Figures]
+"""From [resamples, n] weights to each figure in each resample."""
 
 
-def has_both_classes(outcome: np.ndarray) -> bool:
-    return bool(0 < outcome.sum() < len(outcome))
+def has_both_classes(outcome: np.ndarray, fewest: int = 1) -> bool:
+    """In any output."""
+    positives = outcome.sum(0, dtype=np.float64)
+    return bool(np.any(np.minimum(positives, len(outcome) - positives) >= fewest))
 
 
 def headline_rows(examples: Examples, timed: bool) -> np.ndarray:
@@ -28,41 +39,72 @@ def headline_rows(examples: Examples, timed: bool) -> np.ndarray:
 
 def ranking(outcome: np.ndarray, score: np.ndarray) -> dict[str, float]:
     """AUROC, AUPRC as average precision, and the best min(sensitivity, precision)."""
-    order = np.argsort(-score, kind="stable")
-    return _plain(_ranking(outcome[order], score[order], np.ones((1, len(order)))))
+    return _plain(_measure(outcome, score, ranking_only=True)(np.ones((1, len(score)))))
 
 
-def figures(outcome: np.ndarray, risk: np.ndarray) -> dict[str, float]:
-    """`ranking`, and how well the risks serve as probabilities. Both classes must be present."""
-    order = np.argsort(-risk, kind="stable")
-    return _plain(_figures(outcome[order], risk[order], np.ones((1, len(order)))))
+def figures(outcome: np.ndarray, risk: np.ndarray, *, exclusive: bool = False) -> dict[str, float]:
+    """`ranking`, and how well the risks serve as probabilities; for classes, also accuracy."""
+    return _plain(_measure(outcome, risk, exclusive=exclusive)(np.ones((1, len(risk)))))
 
 
 def intervals(
-    outcome: np.ndarray, risk: np.ndarray, patient: np.ndarray, *, ranking_only: bool = False
+    outcome: np.ndarray, risk: np.ndarray, patient: np.ndarray, **kind: bool
 ) -> dict[str, tuple[float, float]]:
+    """Of each figure. `kind` is `exclusive`, or `ranking_only` for a score that is no risk."""
+    return bootstrap(_measure(outcome, risk, **kind), patient)
+
+
+def bootstrap(measure: Measure, patient: np.ndarray) -> dict[str, tuple[float, float]]:
     """The 95% percentile interval of each figure, over seeded resamples of patients."""
-    order, measure = np.argsort(-risk, kind="stable"), _ranking if ranking_only else _figures
-    outcome, risk, (owner, patients) = (
-        outcome[order],
-        risk[order],
-        pd.factorize(patient[order], sort=True),
-    )
-    random, parts = np.random.default_rng(0), []
-    for chunk in np.array_split(
-        np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * len(risk) // _CELLS_AT_ONCE)
-    ):
-        draws = random.integers(len(patients), size=(len(chunk), len(patients)))
-        weight = np.stack([np.bincount(draw, minlength=len(patients)) for draw in draws])[
-            :, owner
-        ].astype(float)
-        both = (weight @ outcome > 0) & (weight @ (1 - outcome) > 0)
-        parts.append(measure(outcome, risk, weight[both]))
+    parts = list(map(measure, _resamples(patient)))
     bounds = {
-        name: np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975])
+        name: np.nanquantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975])
         for name in parts[0]
     }
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
+def _resamples(patient: np.ndarray) -> Iterator[np.ndarray]:
+    (owner, patients), random = pd.factorize(patient, sort=True), np.random.default_rng(0)
+    chunks = min(RESAMPLES, 1 + RESAMPLES * len(owner) // _CELLS_AT_ONCE)
+    for chunk in np.array_split(np.arange(RESAMPLES), chunks):
+        draws = random.integers(len(patients), size=(len(chunk), len(patients)))
+        counts = np.array([np.bincount(draw, minlength=len(patients)) for draw in draws], float)
+        yield counts.take(owner, 1)
+
+
+def _measure(
+    outcome: np.ndarray, risk: np.ndarray, *, exclusive: bool = False, ranking_only: bool = False
+) -> Measure:
+    outcome, risk, outputs = outcome.reshape(len(risk), -1), risk.reshape(len(risk), -1), []
+    for y, p in zip(outcome.T, risk.T, strict=True):
+        if has_both_classes(y):
+            order = np.argsort(-p, kind="stable")
+            outputs.append((order, y[order].astype(float), p[order]))
+    slopes = [
+        0 if ranking_only else logistic_fit(logit(p), y, np.ones((1, len(p))))
+        for _, y, p in outputs
+    ]
+
+    def measure(weight: np.ndarray) -> Figures:
+        each = []
+        # A resample may lack one class of an output, which then does not count in it.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            for (order, y, p), start in zip(outputs, slopes, strict=True):
+                own = weight.take(order, 1)
+                found = _ranking(y, p, own) | (
+                    {} if ranking_only else _calibration(y, p, own, start)
+                )
+                each.append({name: found["auroc"] * 0 + figure for name, figure in found.items()})
+            means = {name: np.nanmean([found[name] for found in each], 0) for name in each[0]}
+        if exclusive:
+            true = outcome.argmax(1)
+            surprise = -np.log(risk[np.arange(len(risk)), true].clip(1e-7))
+            means["accuracy"] = weight @ (risk.argmax(1) == true) / weight.sum(1)
+            means["log_loss"] = weight @ surprise / weight.sum(1)
+        return means
+
+    return measure
 
 
 def reliability(outcome: np.ndarray, risk: np.ndarray) -> list[tuple[float, float]]:
@@ -116,14 +158,16 @@ def _ranking(outcome: np.ndarray, score: np.ndarray, weight: np.ndarray) -> Figu
     }
 
 
-def _figures(outcome: np.ndarray, risk: np.ndarray, weight: np.ndarray) -> Figures:
+def _calibration(
+    outcome: np.ndarray, risk: np.ndarray, weight: np.ndarray, start: np.ndarray | float
+) -> Figures:
     total, error = weight.sum(1), risk - outcome
     # Equal risks share a bin, so that the order of the examples does not matter.
     bins = np.flatnonzero(run_starts(np.searchsorted(-risk, -risk) * BINS // len(risk)))
-    return _ranking(outcome, risk, weight) | {
+    return {
         "brier": weight @ error**2 / total,
         "calibration_error": np.abs(np.add.reduceat(weight * error, bins, axis=1)).sum(1) / total,
-        "calibration_slope": logistic_fit(logit(risk), outcome, weight)[:, 0],
+        "calibration_slope": logistic_fit(logit(risk), outcome, weight, start=start)[:, 0],
     }
 
 

@@ -9,10 +9,10 @@ from ..inference.model import Model
 from ..readers.records import Records
 from ..timeline.account import Account
 from ..timeline.splits import Split
-from .calibration import calibrate
-from .logistic import sigmoid
+from .calibration import calibrate, calibrated
 from .metrics import figures, headline_rows
 from .trial import Site, Trial
+from .utility import Stakes
 
 
 def recalibrate(
@@ -22,14 +22,14 @@ def recalibrate(
     site, card = Site.of(model, records, account), model.card
     # On its own training patients a model is too sure of itself, and would be calibrated to that.
     used = [Split.VALIDATION] if site.trained_on else [Split.TRAIN, Split.VALIDATION]
-    fitting = Trial.of(model, site.cohort, site.labels[np.isin(site.labels.split, used)])
+    labels = site.labels[np.isin(site.labels.split, used)]
+    fitting = Trial.of(model, site.cohort, labels)
     held_out = Trial.of(model, site.cohort, site.labels[site.labels.split == Split.TEST])
-    calibration = calibrate(
-        fitting.logit, fitting.examples, (card.calibration.scale, card.calibration.shift)
-    )
+    stakes = Stakes.of(records.require_labels().gain, labels, fitting.examples)
+    calibration = calibrate(fitting.logit, fitting.examples, card.task, card.calibration, stakes)
 
     def risk(logit: np.ndarray) -> np.ndarray:
-        return sigmoid(calibration.scale * logit + calibration.shift)
+        return calibrated(logit, calibration, card.task)
 
     last = headline_rows(held_out.examples, site.labels.timed)
     outcome = held_out.examples.value[last]
@@ -39,7 +39,7 @@ def recalibrate(
             "prevalence": float(outcome.mean()),
             "mean_risk": float(risks.mean()),
         }
-        | figures(outcome, risks)
+        | figures(outcome, risks, exclusive=card.task.exclusive)
         for name, risks in {
             "before": held_out.risk[last],
             "after": risk(held_out.logit[last]),
@@ -58,9 +58,7 @@ def recalibrate(
     for tensor in proto.graph.initializer:
         if tensor.name in values:
             tensor.CopyFrom(
-                onnx.numpy_helper.from_array(
-                    np.array([values[tensor.name]], np.float32), tensor.name
-                )
+                onnx.numpy_helper.from_array(np.array(values[tensor.name], np.float32), tensor.name)
             )
     onnx.helper.set_model_props(proto, replace(manifest, card=card, check=check).metadata())
     return seal(proto.SerializeToString()), report

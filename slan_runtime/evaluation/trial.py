@@ -40,6 +40,12 @@ class Site:
             labelled_patients(records),
             model.card.cohort,
         )
+        task = model.card.task
+        if (table.kind, len(table.parts)) != (task.kind, len(task.parts)):
+            raise SlanError(
+                f"The model predicts {task.describe()}, which the {table.kind} label "
+                f"{table.outcome!r} does not fit; choose the matching one with --task."
+            )
         dated = summary.split.by == "random" or records.dated
         split = split_labels(records, summary.split if dated else SplitRule())
         trained_on = split_digest(patients, split) == summary.split_digest
@@ -66,6 +72,7 @@ class Trial:
 
     examples: Examples
     risk: np.ndarray
+    """[examples, outputs], as is `logit`."""
     logit: np.ndarray
     static: np.ndarray
     excluded: dict[str, int]
@@ -82,5 +89,5 @@ class Trial:
             )
         snapshots = cohort.snapshots(examples, model.resolution)
         results, step = run_steps(model.session, snapshots.steps), snapshots.step
-        risk, logit = results["risk"][step, 0], results["logit"][step, 0]
+        risk, logit = results["risk"][step], results["logit"][step]
         return cls(examples, risk, logit, snapshots.steps.static[step], dict(excluded))

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from ..schema.sensors import Schema, Sensor
+from ..timeline.account import listing
 from ..timeline.clock import HOUR
 from ..timeline.labels import Task
 from ..timeline.splits import SplitRule
@@ -31,7 +32,8 @@ class Provenance(msgspec.Struct, frozen=True):
 class CohortSummary(msgspec.Struct, frozen=True):
     stays: dict[str, int]
     """Per split."""
-    prevalence: float
+    prevalence: tuple[float, ...]
+    """Of each output, among the training labels."""
     excluded: dict[str, int]
     """Labels that do not count at the window's end, by reason."""
     split: SplitRule
@@ -39,8 +41,9 @@ class CohortSummary(msgspec.Struct, frozen=True):
 
     def lines(self) -> list[str]:
         stays = ", ".join(f"{count:,} {split}" for split, count in self.stays.items())
+        shares = listing(f"{share:.1%}" for share in self.prevalence)
         return [
-            f"Stays: {stays}; {self.prevalence:.1%} of the training labels are positive.",
+            f"Stays: {stays}; {shares} of the training labels are positive.",
             *(f"Excluded {n:,} at the window's end: {why}." for why, n in self.excluded.items()),
         ]
 
@@ -55,12 +58,17 @@ class Alert(msgspec.Struct, frozen=True):
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """risk = sigmoid(scale · logit + shift), as the graph's two initializers have it."""
+    """risk = sigmoid(scale · logit + shift), or the softmax of that over classes.
 
-    scale: float
-    shift: float
+    The graph's two initializers hold the same numbers, one for each output.
+    """
+
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
     alerts: tuple[Alert, ...]
-    """By rising threshold."""
+    """For the first output, by rising threshold. Classes have none."""
+    utility_threshold: float | None = None
+    """The risk from which a warning pays, where the data set has a utility score."""
     site_digest: str = ""
     """The `split_digest` of a site's own labels, if `slan calibrate` refitted this on them."""
 
@@ -97,7 +105,7 @@ class Card(msgspec.Struct, frozen=True):
 
     def result_lines(self) -> list[str]:
         held_out = (
-            "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}."
+            "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}"
         )
         alert = (
             "Alert {0.name} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, "
@@ -105,6 +113,8 @@ class Card(msgspec.Struct, frozen=True):
         )
         lines = [
             held_out.format(split.capitalize(), **figures)
+            + "".join(f", {n} {figures[n]:.4f}" for n in ("accuracy", "utility") if n in figures)
+            + (" (means over the outputs)." if self.task.parts else ".")
             for split, figures in self.metrics.items()
         ]
         return lines + [alert.format(level) for level in self.calibration.alerts]

@@ -35,8 +35,9 @@ class Cursor(NamedTuple):
     taken: int
     time: int
     """Of the latest valid reading, or −1."""
-    risk: float
-    spread: float
+    risks: list[float]
+    """For each output, as is `spreads`."""
+    spreads: list[float]
     seen: int
     """A bit for each series that has been measured."""
     balance: dict[int, int]
@@ -47,7 +48,8 @@ class Cursor(NamedTuple):
     @classmethod
     def new(cls, session: Session) -> Cursor:
         static = np.full((1, len(session.schema.static)), np.nan, np.float32)
-        return cls(-1, 0, -1, math.nan, 0.0, 0, {}, static, session.new_state(1))
+        risks, spreads = [math.nan] * session.outputs, [0.0] * session.outputs
+        return cls(-1, 0, -1, risks, spreads, 0, {}, static, session.new_state(1))
 
     @property
     def unclear(self) -> list[int]:
@@ -113,10 +115,8 @@ class Course:
         (risk, _, *spread), state = self._session.step(
             values, values == values, dt, static, before.state
         )
-        width = spread[0].item(0) if spread else 0.0
-        return Cursor(
-            number, before.taken + 1, time, risk.item(0), width, seen, balance, static, state
-        )
+        risks, spreads = risk.tolist()[0], spread[0].tolist()[0] if spread else before.spreads
+        return Cursor(number, before.taken + 1, time, risks, spreads, seen, balance, static, state)
 
     def _merge(
         self, readings: set[Reading], balance: dict[int, int]

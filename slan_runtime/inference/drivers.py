@@ -44,8 +44,10 @@ class Drivers(Columns):
         ]
 
 
-def find_drivers(session: Session, readings: Measurements, risk: np.ndarray) -> Drivers:
-    """For each stay whose latest `risk` is a number."""
+def find_drivers(session: Session, readings: Measurements, risks: np.ndarray) -> Drivers:
+    """For the leading output of each stay whose latest `risks` [stays, outputs] are numbers."""
+    lead = session.manifest.card.task.lead(risks)
+    risk = risks[np.arange(len(risks)), lead]
     readings = readings[~np.isnan(risk)[readings.stay]]
     steps, order = (
         build_steps(readings, len(risk), session.schema, session.resolution),
@@ -58,7 +60,8 @@ def find_drivers(session: Session, readings: Measurements, risk: np.ndarray) -> 
         np.arange(len(latest)), np.flatnonzero(np.diff(size.cumsum() // _ROWS_AT_ONCE)) + 1
     ):
         replays = _without(steps[latest.stay[part]], latest.sensor[part], session.sensors)
-        effect[part] -= run_steps(session, replays)["risk"][replays.stay_bounds[1:] - 1, 0]
+        ends = replays.stay_bounds[1:] - 1
+        effect[part] -= run_steps(session, replays)["risk"][ends, lead[latest.stay[part]]]
     return Drivers(latest.stay, latest.sensor, latest.value, latest.time, effect)[
         np.lexsort((-effect, latest.stay))
     ]

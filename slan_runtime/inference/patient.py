@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import SlanError
 from ..readers.naming import split_pair
 from ..readers.numbers import number, word
@@ -30,11 +32,13 @@ class Result(NamedTuple):
     time: float | dt.datetime
     hours: float
     risk: float
-    """NaN while there is no valid value at all, or a sensor's unit is unclear."""
+    """Of the first output, or the likeliest class. NaN with no valid value, or an unclear unit."""
     status: str
     alert: str
     spread: float
     """Between an ensemble's highest and lowest member; zero for a single model."""
+    risks: dict[str, float]
+    """Of every output, by name."""
     left_out: dict[str, str]
     """The values of this call that were not used, each with the reason."""
 
@@ -44,7 +48,7 @@ class Patient:
 
     def __init__(self, session: Session, admitted: Time) -> None:
         self._schema, self._card = session.schema, session.manifest.card
-        self._levels = self._card.levels
+        self._levels, self._outputs = self._card.levels, self._card.task.outputs
         self._start, self._clock = _parse_time(admitted)
         self._course = Course(session, Cursor.new(session))
 
@@ -80,15 +84,22 @@ class Patient:
             pass
 
         cursor = self._course.cursors[-1]
-        latest, risk, spread = max(cursor.time, 0), cursor.risk, cursor.spread
+        latest, risks, spreads = max(cursor.time, 0), cursor.risks, cursor.spreads
         code = self._card.status(latest, cursor.seen.bit_count())
         if cursor.unclear:
-            risk, spread, code = math.nan, math.nan, UNIT_UNCLEAR
-        alert, moment = (
-            self._levels[self._card.level(risk, code)],
+            risks = spreads = [math.nan] * len(risks)
+            code = UNIT_UNCLEAR
+        lead = int(self._card.task.lead(np.array([risks]))[0]) if len(risks) > 1 else 0
+        return Result(
             self._clock.moment(self._start + latest),
+            latest / HOUR,
+            risks[lead],
+            STATUSES[code],
+            self._levels[self._card.level(risks[lead], code)],
+            spreads[lead],
+            dict(zip(self._outputs, risks, strict=True)),
+            left_out,
         )
-        return Result(moment, latest / HOUR, risk, STATUSES[code], alert, spread, left_out)
 
     def _since_start(self, time: Time) -> int:
         moment, clock = _parse_time(time)

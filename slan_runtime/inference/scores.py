@@ -29,6 +29,7 @@ class Risks(Columns):
     stay: np.ndarray
     time: np.ndarray
     risk: np.ndarray
+    """[steps, outputs], as is `spread`."""
     spread: np.ndarray
     sensors_seen: np.ndarray
 
@@ -56,12 +57,13 @@ class Scores:
         )
         empty = np.flatnonzero(np.bincount(risks.stay, minlength=len(stays)) == 0)
         if len(empty):
-            nothing = np.full(len(empty), np.nan)
+            nothing = np.full((len(empty), session.outputs), np.nan)
             risks = Risks.concatenate([risks, Risks(empty, empty * 0, nothing, nothing, empty * 0)])
             risks = risks[risks.stay.argsort(kind="stable")]
         withheld = np.isin(risks.stay, [stay for stay, _ in unclear])
         risks.risk[withheld] = risks.spread[withheld] = np.nan
         self.risks, self.latest = risks, np.flatnonzero(np.roll(run_starts(risks.stay), -1))
+        self.lead = self.card.task.lead(risks.risk)
         self.status = np.where(
             withheld, UNIT_UNCLEAR, self.card.status(risks.time, risks.sensors_seen)
         )
@@ -88,8 +90,8 @@ class Scores:
             steps.lengths.max(), limits.STEPS_PER_STAY, "A stay's number of steps", remedy
         )
         results = run_steps(session, steps)
-        risk = results["risk"][:, 0]
-        spread = results["spread"][:, 0] if "spread" in results else np.zeros_like(risk)
+        risk = results["risk"]
+        spread = results["spread"] if "spread" in results else np.zeros_like(risk)
         risks = Risks(steps.stay_of_step, steps.time, risk, spread, steps.sensors_seen)
         unclear = unclear_units(cohort.measurements, cohort.schema)
         return cls(
@@ -114,18 +116,28 @@ class Scores:
     def rows_of(self, stay: int) -> slice:
         return slice(self.latest[stay - 1] + 1 if stay else 0, self.latest[stay] + 1)
 
+    def course(self, stay: int) -> np.ndarray:
+        """The risk at each of a stay's steps, of the output that leads at its latest."""
+        return self.risks.risk[self.rows_of(stay), self.lead[self.latest[stay]]]
+
     def table(self, *, last: bool = False) -> pd.DataFrame:
         shown = self.latest if last else slice(None)
-        risks, status = self.risks[shown], self.status[shown]
+        risks, status, lead = self.risks[shown], self.status[shown], self.lead[shown]
+        leading, parts = (np.arange(len(lead)), lead), self.card.task.parts
+        risk = risks.risk[leading]
         columns = {
             "time": self.clock.column(self.stays.start[risks.stay] + risks.time),
             "hours": risks.time / HOUR,
-            "risk": risks.risk,
+            "risk": risk,
             "status": pd.array(STATUSES, "str")[status],
-            "alert": pd.array(self.card.levels, "str")[self.card.level(risks.risk, status)],
+            "alert": pd.array(self.card.levels, "str")[self.card.level(risk, status)],
         }
         if "spread" in self.session.results:
-            columns["spread"] = risks.spread
+            columns["spread"] = risks.spread[leading]
+        if parts:
+            outcome = np.where(np.isnan(risk), len(parts), lead)
+            columns["outcome"] = pd.array([*parts, ""], "str")[outcome]
+            columns |= {f"risk_{name}": risks.risk[:, n] for n, name in enumerate(parts)}
         return self._frame(risks.stay, columns)
 
     @functools.cached_property

@@ -142,9 +142,10 @@ def _regular(content: bytes, header: Header, origin: Sheet) -> tuple[bytes, np.n
 
 
 def _parquet(file: File, site: Site) -> Sheet:
+    from pyarrow.parquet import ParquetFile  # deferred, since it is slow to import
 
     try:
-        source = pa.parquet.ParquetFile(pa.BufferReader(file.content))
+        source = ParquetFile(pa.BufferReader(file.content))
         groups = map(source.metadata.row_group, range(source.num_row_groups))
         size = sum(max(g.total_byte_size, g.num_rows * g.num_columns) for g in groups)
         limit = limits.unpacked_limit(len(file.content))

@@ -18,7 +18,7 @@ from ..errors import SlanError
 
 STANDARD_INPUT = Path("-")
 _NOT_DATA = re.compile(
-    r"(^|/)(\.[^/]*|~\$[^/]*|__MACOSX)(/|$)|(^|/)(readme|licen[sc]e|sha256sums|thumbs\.db|desktop\.ini)[^/]*$"
+    r"(^|/)(\.[^/]*|~\$[^/]*|__MACOSX)(/|$)|(^|/)(readme|licen[sc]e|sha256sums|data_description|thumbs\.db|desktop\.ini)[^/]*$"
     r"|\.(md|html|pdf|toml|onnx)$",
     re.IGNORECASE,
 )

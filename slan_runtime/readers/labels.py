@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
-from ..schema.sensors import name_key
 from ..timeline.account import Account, listing
 from ..timeline.clock import NEVER
 from ..timeline.cohort import Cohort
-from ..timeline.labels import Labels
+from ..timeline.labels import Kind, Labels, Task
 from . import cells
-from .rows import identifiers
+from .outcomes import outcome_columns, read_outcome
+from .rows import blank_rows, identifiers
 from .sheets import Sheet
-from .stays import find_stays, numbered
-from .vocabulary import LABEL_NAMES, MISSING, SPLITS, YES_OR_NO, is_score
+from .stays import StayTable, find_stays, numbered
+from .vocabulary import SPLITS, is_score
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,47 @@ class LabelTable:
     """A row per stay or, for labels that change, per stay and time."""
 
     sheet: Sheet
+    columns: tuple[str, ...]
     outcome: str
+    kind: Kind
+    parts: tuple[str, ...]
+    """With the two before it, as in `Task`."""
     patient: pd.Categorical
     stay: pd.Categorical
     value: np.ndarray
-    """0 or 1."""
+    """[rows, outputs] 0 or 1."""
     split: np.ndarray | None
     """Each row's `Split`, if the table gives one."""
+    incomplete: int
+    """Rows that were left out for lacking a label."""
+
+    # What the adapter of a public data set may add.
     followed: int = NEVER
     """Milliseconds for which every stay is known to have gone on."""
     auxiliary: np.ndarray | None = None
     """[rows, targets] related outcomes from 0 to 1, or NaN, that training may learn from too."""
+    gain: np.ndarray | None = None
+    """[rows] what a warning earns over silence, under the data set's utility score."""
+    withheld: tuple[str, ...] = ()
+    """Inputs from which the label derives."""
+    outliers: float = 0
+    """The share of each sensor's values that the published recipe removes."""
     credit: str = ""
-    """For a public data set: who to credit, and what a model's user should know about it."""
     limits: tuple[str, ...] = ()
+    """What a model's user should know about the data."""
+
+    def placed_in(self, stays: StayTable) -> LabelTable:
+        """A label that has a time and names no stay belongs to the stay that went on then."""
+        time, clock = cells.times(self.sheet, "time")
+        if (
+            "stay" in self.sheet.roles
+            or not clock
+            or clock is not stays.clock
+            or not all(stays.name)
+        ):
+            return self
+        owner = stays.assign(blank_rows(self.sheet).replace(time=time), clock)
+        return replace(self, stay=cells.categorical(owner + 1, ["(none)", *stays.name]))
 
     def scores(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
         """Existing scores to compare with: these columns, or else the well-known ones.
@@ -76,6 +102,8 @@ class LabelTable:
         stay = self.match(stays.patient, stays.name)
         if strays := int((stay < 0).sum()):
             account.note(f"{strays:,} labels match no stay with measurements.")
+        if self.incomplete:
+            account.note(f"{self.incomplete:,} rows of {sheet.name} lack a label.")
         if unlabelled := len(stays) - len(np.unique(stay[stay >= 0])):
             account.note(f"{unlabelled:,} stays have no label.")
 
@@ -90,7 +118,7 @@ class LabelTable:
         labels = Labels(stay, time, event, followed, self.value, split, row)
         if "time" in sheet.roles:
             cells.require(sheet, labels.time != NEVER, "time")
-        frame = pd.DataFrame({"stay": stay, "time": labels.time, "value": self.value})
+        frame = pd.DataFrame(self.value).assign(stay=stay, time=labels.time)
         fresh = (stay >= 0) & ~frame.duplicated().to_numpy()
         if (again := frame[fresh].duplicated(["stay", "time"])).any():
             raise SlanError(
@@ -119,13 +147,12 @@ class LabelTable:
             )
 
 
-def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> LabelTable:
+def read_label_table(sheet: Sheet, outcome: str | None, expected: Task | None = None) -> LabelTable:
     if not {"patient", "stay"} & sheet.roles.keys():
         raise SlanError(f"{sheet.name}: labels need a patient or stay column; add one.")
-    outcome = _outcome_column(sheet, outcome or (expected if expected in sheet.others else None))
-    meanings = YES_OR_NO | dict.fromkeys(MISSING, math.nan)
-    value = cells.choices(sheet, outcome, meanings, "a yes-or-no label")
-    (patient, stay), known = identifiers(sheet), ~np.isnan(value)
+    columns = outcome_columns(sheet, outcome, expected)
+    (kind, parts, value), outcome = read_outcome(sheet, columns, expected), ",".join(columns)
+    (patient, stay), known = identifiers(sheet), ~np.isnan(value).any(1)
     if "start" in sheet.roles and len(sheet):
         names = numbered(
             np.asarray(patient, object), np.asarray(stay, object), cells.times(sheet, "start")[0]
@@ -137,21 +164,15 @@ def read_label_table(sheet: Sheet, outcome: str | None, expected: str = "") -> L
     split = None
     if "split" in sheet.roles:
         split = cells.choices(sheet, sheet.roles["split"], SPLITS, "a split").astype(np.int8)
-    return LabelTable(sheet, outcome, patient[known], stay[known], value.astype(np.float32), split)
-
-
-def _outcome_column(sheet: Sheet, outcome: str | None) -> str:
-    columns = sheet.others
-    if outcome:
-        chosen = [column for column in columns if name_key(column) == name_key(outcome)]
-    else:
-        chosen = [column for column in columns if name_key(column) in LABEL_NAMES]
-        chosen = chosen or [column for column in columns if not is_score(column)]
-    if len(chosen) != 1:
-        problem = (
-            f"there is no column {outcome!r}"
-            if outcome
-            else "it is unclear which column is the label"
-        )
-        raise SlanError(f"{sheet.name}: {problem}; give --task one of: {listing(columns, 20)}.")
-    return chosen[0]
+    return LabelTable(
+        sheet,
+        columns,
+        outcome,
+        kind,
+        parts,
+        patient[known],
+        stay[known],
+        value.astype(np.float32),
+        split,
+        int(np.sum(~known)),
+    )

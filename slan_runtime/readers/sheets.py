@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,18 @@ class Sheet:
         check_columns(name, list(frame.columns))
         rows = np.arange(1, len(frame) + 1, dtype=np.int32)
         return cls(frame, constant(name, len(frame)), rows, site).without_fillers()
+
+    @classmethod
+    def join(cls, sheets: Sequence[Sheet]) -> Sheet:
+        """Sheets with the same columns, end to end."""
+        if len(sheets) == 1:
+            return sheets[0]
+        return dataclasses.replace(
+            sheets[0],
+            frame=pd.concat([sheet.frame for sheet in sheets], ignore_index=True),
+            file=pd.api.types.union_categoricals([sheet.file for sheet in sheets]),
+            line=np.concatenate([sheet.line for sheet in sheets]),
+        )
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -21,6 +21,13 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The unit of these values, whatever their rows state."""
 
 
+class StayEvents(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The MEDS codes, up to any //, that start and end a stay."""
+
+    start: str
+    end: str
+
+
 class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     timezone: str | None = None
     """Of dates that state none."""
@@ -40,6 +47,7 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     unit_spellings: dict[str, str] = {}
     categories: dict[str, dict[str, str]] = {}
     """A sensor, to its local words and the category that each stands for."""
+    stays: StayEvents | None = None
 
     def __post_init__(self) -> None:
         if unknown := self.columns.keys() - ALL_ROLES:

@@ -1,5 +1,6 @@
 """The reader's front door: tables in, records out, for training and scoring alike."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,13 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import SlanError
-from ..schema.sensors import Schema, name_key
+from ..schema.sensors import Schema
 from ..timeline.account import Account, listing
 from ..timeline.clock import Clock
-from . import cells, physionet2012
+from ..timeline.labels import Task
+from . import cells
+from .datasets.adapter import Adapter
+from .datasets.known import for_folder, for_sheet
 from .delimited import read_sheets
 from .files import STANDARD_INPUT, File, read_files
-from .labels import LabelTable, read_label_table
 from .layouts import read_rows
 from .naming import Namer
 from .records import Records
@@ -34,7 +37,7 @@ class Reader:
     def __init__(self, known: Schema, account: Account, site: SiteFile = None) -> None:
         self._account, self._site = account, Site.read(site)
         self.namer = Namer(self._site, known)
-        self._outcomes: list[Sheet] = []
+        self._adapter = self._plain = Adapter(self._site, account, None, None)
 
     def records(
         self,
@@ -43,15 +46,19 @@ class Reader:
         stays: Table | None = None,
         labels: Table | None = None,
         outcome: str | None = None,
-        expected: str = "",
+        expected: Task | None = None,
         patient: str | None = None,
     ) -> Records:
-        """The label is the column `outcome`, else `expected` if there is one, else the obvious."""
+        """The label is `outcome`, else the `expected` task's if it is there, else the obvious."""
+        self._adapter = Adapter(self._site, self._account, outcome, expected)
         rows, clock = self.rows(data, skip=[stays, labels])
         rows = name_patients(rows, patient, required=False)
-        label_table = self._labels(labels, rows, outcome, expected)
-        if stays is not None:
-            table = self.stays(stays, label_table.outcome if label_table else "")
+        given = self._one_table(labels, "--labels")
+        label_table = self._adapted(Adapter if given is None else for_sheet(given)).labels(
+            given, rows
+        )
+        if table := self.stays(stays, label_table.columns if label_table else ()):
+            label_table = label_table and label_table.placed_in(table)
         elif label_table and {"start", "end"} & label_table.sheet.roles.keys():
             sheet = label_table.sheet
             bounds = [
@@ -78,19 +85,10 @@ class Reader:
         """Without `guess`, no cell's meaning depends on which other rows came with it."""
         tables = [data] if isinstance(data, Table) else data
         parts, clock = [], None
-        sheets = self._sheets(tables, skip)
-        # A thread that waits for standard input could not be stopped with Ctrl-C.
-        on_disk = all(isinstance(t, (str, Path)) and Path(t) != STANDARD_INPUT for t in tables)
-        for sheet in _one_ahead(sheets) if on_disk else sheets:
-            if physionet2012.is_outcomes(sheet):
-                self._outcomes.append(sheet)
-            elif len(sheet):
-                sheet = (
-                    physionet2012.as_long_table(sheet) if physionet2012.is_record(sheet) else sheet
-                )
-                part, own = read_rows(sheet, self.namer, self._account, guess=guess)
-                clock = cells.common_clock(f"{sheet.name} and the files before it", clock, own)
-                parts.append(part)
+        for sheet in filter(len, self._measurements(tables, skip)):
+            part, own = read_rows(sheet, self.namer, self._account, guess=guess)
+            clock = cells.common_clock(f"{sheet.name} and the files before it", clock, own)
+            parts.append(part)
         if not sum(map(len, parts)):
             names = listing(table for table in tables if isinstance(table, (str, Path)))
             raise NoMeasurements(
@@ -98,22 +96,52 @@ class Reader:
             )
         return Rows.concatenate(parts), clock or Clock.ELAPSED
 
-    def stays(self, table: Table, label: str = "", *, guess: bool = True) -> StayTable:
-        sheet = _only(list(self._sheets([table])), "--stays")
-        features = [column for column in sheet.others if name_key(column) != name_key(label)]
+    def stays(
+        self, table: Table | None, labels: Sequence[str] = (), *, guess: bool = True
+    ) -> StayTable | None:
+        """That table without the `labels` columns, or else the stays of the data that was read."""
+        if (sheet := self._adapter.stays(self._one_table(table, "--stays"))) is None:
+            return None
+        features = [column for column in sheet.others if column not in labels]
         return read_stay_table(sheet, features, self.namer, guess=guess)
 
-    def _labels(
-        self, table: Table | None, rows: Rows, outcome: str | None, expected: str
-    ) -> LabelTable | None:
-        sheets = self._outcomes if table is None else list(self._sheets([table]))
-        if sheets and all(map(physionet2012.is_outcomes, sheets)):
-            return physionet2012.labels(sheets, rows, outcome, self._account)
-        return (
-            None
-            if table is None
-            else read_label_table(_only(sheets, "--labels"), outcome, expected)
-        )
+    def _measurements(
+        self, tables: Sequence[Table], skip: Sequence[Table | None]
+    ) -> Iterator[Sheet]:
+        others = []
+        for table in tables:
+            if isinstance(table, (str, Path)) and (kind := for_folder(Path(table))):
+                yield from self._adapted(kind).read(Path(table))
+            else:
+                others.append(table)
+        sheets = self._sheets(others, skip)
+        # A thread that waits for standard input could not be stopped with Ctrl-C.
+        on_disk = all(isinstance(t, (str, Path)) and Path(t) != STANDARD_INPUT for t in others)
+        for kind, own in itertools.groupby(_one_ahead(sheets) if on_disk else sheets, for_sheet):
+            yield from (self._plain if kind is Adapter else self._adapted(kind)).measurements(own)
+
+    def _adapted(self, kind: type[Adapter]) -> Adapter:
+        """One adapter serves a reading, since it collects the labels. Plain tables may join."""
+        if not isinstance(self._adapter, kind):
+            if type(self._adapter) is not Adapter:
+                raise SlanError(
+                    f"The input mixes the data sets {type(self._adapter).__name__} and "
+                    f"{kind.__name__}; give one at a time."
+                )
+            self._adapter = kind(
+                self._site, self._account, self._adapter.chosen, self._adapter.expected
+            )
+        return self._adapter
+
+    def _one_table(self, table: Table | None, option: str) -> Sheet | None:
+        if table is None:
+            return None
+        sheets = list(self._sheets([table]))
+        if len({tuple(sheet.frame) for sheet in sheets}) != 1:
+            raise SlanError(
+                f"{option} takes one table, and got {len(sheets)} that differ; join them into one."
+            )
+        return Sheet.join(sheets)
 
     def _sheets(
         self, tables: Sequence[Table], skip: Sequence[Table | None] = ()
@@ -138,11 +166,3 @@ def _one_ahead(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
         while (sheet := coming.result()) is not None:
             coming = pool.submit(next, sheets, None)
             yield sheet
-
-
-def _only(sheets: list[Sheet], option: str) -> Sheet:
-    if len(sheets) != 1:
-        raise SlanError(
-            f"{option} takes one table, and got {len(sheets)}; join them into one file."
-        )
-    return sheets[0]

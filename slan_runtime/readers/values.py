@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
-from ..schema.sensors import Schema, Sensor, name_key, unit_key
+from ..schema.sensors import Schema, Sensor, icu_schema, name_key, unit_key
 from ..timeline.account import Account
 from ..timeline.arrays import run_starts
 from ..timeline.clock import NEVER
@@ -86,7 +86,7 @@ def source(schema: Schema, name: str, unit: str = "") -> Source | None:
 
 def refuse_near_miss(schema: Schema, name: str) -> None:
     """For a name that is no input. Scoring without a sensor that was meant would be wrong."""
-    if name.startswith(IGNORED) or schema.is_lookalike(name):
+    if name.startswith(IGNORED) or schema.is_lookalike(name) or icu_schema().find(name):
         return
     meant = schema.resembling(name)
     if meant or name_key(name) in UNCLEAR:

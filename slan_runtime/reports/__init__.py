@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: no scripts, and nothing loaded from outside."""
+"""What people read: self-contained HTML pages, and users' text made safe to show."""

@@ -63,11 +63,7 @@ def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
 
 def _course(scores: Scores, stay: int) -> dict[str, Any]:
     rows = scores.rows_of(stay)
-    hours, risk, status = (
-        scores.risks.time[rows] / HOUR,
-        scores.risks.risk[rows],
-        scores.status[rows],
-    )
+    hours, risk, status = scores.risks.time[rows] / HOUR, scores.course(stay), scores.status[rows]
     if np.isnan(risk[-1]):
         return {
             "plot": None,
@@ -75,9 +71,8 @@ def _course(scores: Scores, stay: int) -> dict[str, Any]:
         }
     own = scores.readings[scores.readings.stay == stay]
     span = (0, max(1.02 * hours[-1], scores.card.task.window / 8))
-    top = min(
-        1, 1.15 * max(risk.max(), *(alert.threshold for alert in scores.card.calibration.alerts))
-    )
+    thresholds = [alert.threshold for alert in scores.card.calibration.alerts]
+    top = min(1, 1.15 * max([risk.max(), *thresholds, 0.01]))
     plot = Plot(960, 270, span, (0, top), right=96)
     starts = np.flatnonzero(run_starts(status == 0))
     lines = [

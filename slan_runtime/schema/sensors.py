@@ -181,6 +181,6 @@ def unit_key(unit: str) -> str:
 
 @functools.cache
 def icu_schema() -> Schema:
-    """The sensors that the package knows by name: those of PhysioNet 2012."""
+    """The sensors that the package knows by name."""
     table = tomllib.loads((files(__package__) / "icu.toml").read_text("utf-8"))
     return Schema(msgspec.convert({"name": name, **rest}, Sensor) for name, rest in table.items())

@@ -10,15 +10,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 import numpy as np
 
 from ..errors import SlanError
+from .account import listing
 from .arrays import Columns, run_starts, sort_order
 from .clock import HOUR, NEVER, milliseconds
 from .cohort import Cohort, Moments
 from .measurements import Revision
+
+Kind = Literal["binary", "multi-class", "multi-label"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Labels(Columns):
     followed: np.ndarray
     """Until when the data set itself guarantees that the stay went on."""
     value: np.ndarray
+    """[labels, outputs] 0 or 1, with one 1 in each row if the outputs are classes."""
     split: np.ndarray
     row: np.ndarray
     """The label's row in its table."""
@@ -46,6 +51,7 @@ class Examples(Moments):
     """Moments with their right answers, sorted by stay and time."""
 
     value: np.ndarray
+    """[examples, outputs]"""
     row: np.ndarray
 
 
@@ -59,6 +65,23 @@ class Task(msgspec.Struct, frozen=True):
     """The event counts only if it comes within this time."""
     gap: float = 0.0
     """Moments this close before the event are neither trained on nor judged."""
+    kind: Kind = "binary"
+    parts: tuple[str, ...] = ()
+    """The classes, or the several labels, of an outcome that is not binary."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the columns of a risk."""
+        return self.parts or (self.outcome,)
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether exactly one output is true, so that the risks add up to 1."""
+        return self.kind == "multi-class"
+
+    def lead(self, risks: np.ndarray) -> np.ndarray:
+        """The output that stands for each of risks [n, outputs]: the likeliest class, or 0."""
+        return risks.argmax(1) if self.exclusive else np.zeros(len(risks), int)
 
     @property
     def hours(self) -> list[float]:
@@ -73,7 +96,10 @@ class Task(msgspec.Struct, frozen=True):
     def describe(self) -> str:
         within = f" within {self.horizon:g} h" if self.horizon else ""
         gap = f", at least {self.gap:g} h ahead" if self.gap else ""
-        return f"{self.outcome}{within}{gap}, from the first {self.window:g} h"
+        parts = f" ({'one' if self.exclusive else 'each'} of {listing(self.parts)})" * bool(
+            self.parts
+        )
+        return f"{self.outcome}{parts}{within}{gap}, from the first {self.window:g} h"
 
     def examples(
         self,
@@ -89,7 +115,7 @@ class Task(msgspec.Struct, frozen=True):
             end = np.repeat(follow_up(cohort, labels)[0], len(hours))
             times = np.tile([milliseconds(hour) for hour in hours], len(labels))
             labels = labels[np.repeat(np.arange(len(labels)), len(hours))].replace(time=times)
-        positive = labels.value == 1
+        positive = labels.value[:, 0] == 1  # A horizon and a gap are for binary outcomes only.
         if self.horizon and (labels.event[positive] == NEVER).any():
             raise SlanError("A horizon needs the time of each event; add event_time to the labels.")
         if self.gap and (np.minimum(labels.event, end)[positive] == NEVER).any():
@@ -108,9 +134,10 @@ class Task(msgspec.Struct, frozen=True):
             if excluded is not None and (count := int((keep & ruled_out).sum())):
                 excluded[reason] += count
             keep &= ~ruled_out
+        value = labels.value
         if self.horizon:
-            positive &= event <= labels.time + milliseconds(self.horizon)
-        examples = Examples(labels.stay, labels.time, positive.astype(np.float32), labels.row)[keep]
+            value = value * (event <= labels.time + milliseconds(self.horizon))[:, None]
+        examples = Examples(labels.stay, labels.time, value, labels.row)[keep]
         return examples[sort_order(examples.stay, examples.time)]
 
 

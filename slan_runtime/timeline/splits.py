@@ -48,9 +48,10 @@ def stratified_split(positive: np.ndarray, seed: int) -> np.ndarray:
 
 
 def split_by_patient(patient: np.ndarray, value: np.ndarray, seed: int) -> np.ndarray:
-    """A `Split` per label, stratified by whether its patient ever has a positive one."""
-    codes, patients = pd.factorize(patient, sort=True)
-    return stratified_split(np.bincount(codes, value, len(patients)) > 0, seed)[codes]
+    """A `Split` per label, stratified by whether its patient ever has the rarest output."""
+    (codes, patients), counts = pd.factorize(patient, sort=True), value.sum(0)
+    rarest = value[:, np.where(counts > 0, counts, np.inf).argmin()]
+    return stratified_split(np.bincount(codes, rarest, len(patients)) > 0, seed)[codes]
 
 
 def split_by_date(patient: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -110,9 +110,11 @@ class Replay:
         return msgspec.msgpack.encode([*cursor[:5], hex(cursor.seen), cursor.balance, tensors])
 
     def _decode(self, content: bytes) -> Cursor:
-        number, taken, time, risk, spread, seen, balance, tensors = msgspec.msgpack.decode(content)
+        number, taken, time, risks, spreads, seen, balance, tensors = msgspec.msgpack.decode(
+            content
+        )
         likes = zip(tensors, (self._new.static, *self._new.state), strict=True)
         static, *state = (
             np.frombuffer(data, like.dtype).reshape(like.shape) for data, like in likes
         )
-        return Cursor(number, taken, time, risk, spread, int(seen, 16), balance, static, state)
+        return Cursor(number, taken, time, risks, spreads, int(seen, 16), balance, static, state)

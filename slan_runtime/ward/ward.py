@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ class Ward(Store):
         reader.namer.require_one_meaning(schema)
         reader.namer.require_known_targets(schema)
         valid = valid_measurements(rows, np.arange(len(rows)), schema, account, check_spelling=True)
-        table = None if stays is None else reader.stays(stays, guess=False)
+        table = reader.stays(stays, guess=False)
 
         outside, scored = set[tuple[str, Row]](), []
         stored = _as_stored(rows)
@@ -94,6 +94,7 @@ class Ward(Store):
     def declare(self, stays: Table) -> None:
         """Take in a stays table, for the rows of this call and of later ones."""
         table = Reader(self._session.schema, Account(), self.site).stays(stays, guess=False)
+        assert table, "a table was given"
         with self.database.transaction():
             self._declare(table)
 
@@ -123,12 +124,14 @@ class Ward(Store):
         self, scored: list[tuple[str, Stay, list[Cursor], Cursor]], clock: Clock, account: Account
     ) -> Scores:
         steps = [
-            (n, c.time, c.risk, c.spread, c.seen.bit_count())
+            (n, c.time, c.risks, c.spreads, c.seen.bit_count())
             for n, (_, _, own, _) in enumerate(scored)
             for c in own
         ]
         columns = tuple(zip(*steps, strict=True)) or ((),) * 5
-        risks = Risks(*map(np.array, columns, (int, np.int64, float, float, int)))
+        each = np.dtype((float, (self._session.outputs,)))
+        kinds: list[Any] = [int, np.int64, each, each, int]
+        risks = Risks(*map(np.fromiter, columns, kinds))
         stays = Stays(
             np.array([patient for patient, *_ in scored], object),
             np.array([stay.name for _, stay, *_ in scored], object),

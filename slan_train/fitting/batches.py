@@ -25,6 +25,8 @@ class Epochs:
     def __init__(self, dataset: Dataset, settings: TrainingSettings) -> None:
         self._dataset, self._settings = dataset, settings
         self.charts = Recharting(dataset, settings)
+        self.refill: Callable[[Steps], Steps] = lambda steps: steps
+        """Lets a study fill the gaps in each epoch's steps."""
         self.batches = -(-dataset.stays // settings.batch)
 
         examples, share = dataset.examples, settings.last_hour_share
@@ -44,7 +46,11 @@ class Epochs:
 
         Everything random is drawn for the whole epoch, so it is the same for a team of any size.
         """
-        steps, order, size = self.charts.draw(random), self._order(random), self._settings.batch
+        steps, order, size = (
+            self.refill(self.charts.draw(random)),
+            self._order(random),
+            self._settings.batch,
+        )
         read, target, weight = self._targets(latest_step(steps, self._dataset.examples))
         read_bounds, row_bounds = (
             np.searchsorted(read, steps.stay_bounds),
@@ -86,10 +92,10 @@ class Epochs:
         used = np.flatnonzero(step >= 0)
         examples, starts = self._dataset.examples[used], np.flatnonzero(run_starts(step[used]))
         weight = np.add.reduceat(self._weight[used], starts)
-        main = np.add.reduceat(self._weight[used] * examples.value, starts) / weight
+        main = np.add.reduceat(self._weight[used, None] * examples.value, starts) / weight[:, None]
         others = self._dataset.auxiliary[examples.row[starts]]
         shares = np.column_stack(
-            [np.ones(len(main)), self._settings.auxiliary_weight * ~np.isnan(others)]
+            [np.ones_like(main), self._settings.auxiliary_weight * ~np.isnan(others)]
         )
         return (
             step[used][starts],
@@ -99,8 +105,10 @@ class Epochs:
 
     def _order(self, random: np.random.Generator) -> np.ndarray:
         stays, examples = self._dataset.stays, self._dataset.examples
-        if not self._settings.oversample:
+        task = self._dataset.task
+        if not self._settings.oversample or task.kind == "multi-label":
             return random.permutation(stays)
-        positive = (np.bincount(examples.stay, examples.value) > 0).astype(int)
-        chance = 1 / np.bincount(positive)[positive]
+        value = np.maximum.reduceat(examples.value, np.flatnonzero(run_starts(examples.stay)))
+        kind = value.argmax(1) if task.exclusive else value[:, 0].astype(int)
+        chance = 1 / np.bincount(kind)[kind]
         return random.choice(stays, stays, p=chance / chance.sum())

@@ -6,12 +6,11 @@ from importlib.metadata import version
 
 import numpy as np
 
-from slan_runtime.evaluation.calibration import calibrate
+from slan_runtime.evaluation.calibration import calibrate, uncalibrated
 from slan_runtime.evaluation.drift import profiles
-from slan_runtime.evaluation.logistic import sigmoid
-from slan_runtime.evaluation.metrics import figures
-from slan_runtime.inference.card import Card, Provenance
-from slan_runtime.timeline.clock import milliseconds
+from slan_runtime.inference.card import Calibration, Card, Provenance
+from slan_runtime.timeline.arrays import run_starts
+from slan_runtime.timeline.clock import HOUR, milliseconds
 from slan_runtime.timeline.cohort import Moments, latest_step
 from slan_runtime.timeline.steps import Steps
 
@@ -25,27 +24,21 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
     """`steps` are those of the training stays. The test split is only measured."""
     settings = run.settings
     training = settings.training_for(dataset.stays)
-    parts = {"validation": dataset.validation} | ({"test": dataset.test} if dataset.test else {})
-    logits = {name: predict(model, model.members, part.snapshots) for name, part in parts.items()}
-    prior = None if training.oversample else (1.0, 0.0)
-    calibration = calibrate(logits["validation"], dataset.validation.examples, prior)
-    model.calibration_scale[:], model.calibration_shift[:] = calibration.scale, calibration.shift
-    metrics = {}
-    for name, part in parts.items():
-        risk = sigmoid(calibration.scale * logits[name].astype(np.float64) + calibration.shift)
-        metrics[name] = figures(part.examples.value[part.last], risk[part.last])
+    logits = {
+        name: predict(model, model.members, part.snapshots)
+        for name, part in dataset.held_out.items()
+    }
+    calibration, metrics = judge(dataset, logits, as_trained=not training.oversample)
+    model.calibrate(calibration)
 
-    limits = dataset.limits
-    if training.last_hour_share == 1 and not dataset.timed:
-        limits += (
-            f"It was trained for hour {dataset.task.window:g} alone, so earlier "
-            "risks are not calibrated.",
-        )
+    limits, first = dataset.limits, dataset.examples.time.min() / HOUR
+    if first > dataset.task.window / 2:
+        limits += (f"It was trained from hour {first:g} on, so earlier risks are not calibrated.",)
     provenance = Provenance(
         run=run.save_weights(model),
         created=dt.datetime.now(dt.UTC).date().isoformat(),
         version=version("slan"),
-        architecture="slan",
+        architecture=settings.model.arch,
         recipe=settings.recipe,
         seed=training.seed,
         members=settings.model.members,
@@ -69,9 +62,29 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
     run.finish(card)
 
 
+def judge(
+    dataset: Dataset, logits: dict[str, np.ndarray], *, as_trained: bool
+) -> tuple[Calibration, dict[str, dict[str, float]]]:
+    """The calibration from validation, and under it the figures of each split that has `logits`.
+
+    `as_trained` tells that the logits should be about calibrated as they are.
+    """
+    task, validation = dataset.task, dataset.validation
+    prior = uncalibrated(task) if as_trained else None
+    calibration = calibrate(
+        logits["validation"], validation.examples, task, prior, validation.stakes
+    )
+    parts = dataset.held_out
+    return calibration, {
+        name: parts[name].figures(own, calibration, task) for name, own in logits.items()
+    }
+
+
 def _fewest_sensors(steps: Steps, dataset: Dataset) -> int:
     """What all but the 5% least measured stays had at the first reported hour, within limits."""
     early = Moments(np.arange(len(steps)), np.full(len(steps), milliseconds(dataset.task.hours[0])))
+    if dataset.timed:
+        early = dataset.examples[run_starts(dataset.examples.stay)]
     step, sensors = latest_step(steps, early), len(dataset.schema.series)
     usual = np.quantile(np.where(step >= 0, steps.sensors_seen[step], 0), 0.05)
     return int(np.clip(usual, min(math.ceil(sensors / 10), 5), math.ceil(sensors / 3)))

@@ -30,8 +30,9 @@ def refuse_giveaways(
     """Look at each stay as it was at the last of its `judged` examples."""
     examples = examples[judged]
     examples = examples[np.roll(run_starts(examples.stay), -1)]
-    outcome, until = np.full((2, readings.stay.max() + 1), -1)
-    outcome[examples.stay], until[examples.stay] = examples.value, examples.time
+    until = np.full(readings.stay.max() + 1, -1)
+    outcomes = np.full((examples.value.shape[1], len(until)), -1)
+    outcomes[:, examples.stay], until[examples.stay] = examples.value.T, examples.time
     readings = readings[readings.time <= until[readings.stay]]
     readings = readings[narrowed(readings.sensor).argsort(kind="stable")]
     bounds = np.searchsorted(readings.sensor, np.arange(len(schema.inputs) + 1))
@@ -39,7 +40,12 @@ def refuse_giveaways(
         own = readings[bounds[index] : bounds[index + 1]]
         if not len(own) or matches(sensor, allow):
             continue
-        if evidence := _evidence(own, outcome, bool(sensor.categories)):
+        summary = (
+            pd.Series(own.value).groupby(own.stay).agg(["last", "mean", "min", "max", "count"])
+        )
+        for evidence in filter(
+            None, (_evidence(summary, o, bool(sensor.categories)) for o in outcomes)
+        ):
             raise SlanError(
                 f"{sensor.name} nearly determines the label: {evidence}. It was probably recorded "
                 f"with the outcome in view. Give --exclude '{sensor.name}' to leave it out, or "
@@ -68,8 +74,7 @@ def refuse_lengths(cohort: Cohort, labels: Labels, allow: Sequence[str]) -> None
             )
 
 
-def _evidence(own: Measurements, outcome: np.ndarray, categorical: bool) -> str | None:
-    summary = pd.Series(own.value).groupby(own.stay).agg(["last", "mean", "min", "max", "count"])
+def _evidence(summary: pd.DataFrame, outcome: np.ndarray, categorical: bool) -> str | None:
     everyone, positives = np.flatnonzero(outcome >= 0), (outcome == 1).sum()
     labels = outcome[summary.index]
     views = {"count": (outcome[everyone], summary["count"].reindex(everyone, fill_value=0))}

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from importlib.resources import files
 
 import numpy as np
+from msgspec.structs import replace
 
 from slan_runtime import SlanError, limits
 from slan_runtime.readers.infer import infer_schema
 from slan_runtime.readers.records import Records
 from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key
 from slan_runtime.timeline.account import Account, listing
+from slan_runtime.timeline.measurements import Measurements
 
 from ..settings import DataSettings
 
@@ -40,8 +42,11 @@ def choose_inputs(
         for s in found.inputs
         if matches(s, settings.include or ["*"]) and not matches(s, settings.exclude)
     )
-    outcome = records.require_labels().outcome
-    if schema.find(outcome):
+    labels = records.require_labels()
+    if withheld := [name for name in labels.withheld if schema.find(name)]:
+        account.note(f"Not used as inputs, since the label derives from them: {listing(withheld)}.")
+        schema = Schema(sensor for sensor in schema.inputs if sensor.name not in withheld)
+    for outcome in filter(schema.find, labels.columns):
         raise SlanError(
             f"The label {outcome!r} is also among the inputs, so a model would only copy it; "
             f"remove it from the measurements, or give --exclude {outcome}."
@@ -71,3 +76,19 @@ def named_like_outcome(sensor: Sensor) -> bool:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", sensor.name).casefold()
     patterns = _HINDSIGHT["any"] + (_HINDSIGHT["static"] if sensor.static else [])
     return any(re.search(rf"\b{pattern}", words) for pattern in patterns)
+
+
+def without_outliers(schema: Schema, training: Measurements, share: float) -> Schema:
+    """Each series' range narrowed to all but this share of its training values, if that is any."""
+    series = []
+    for index, sensor in enumerate(schema.series):
+        values = training.value[training.sensor == index].astype(float)
+        if len(values) * share / 2 >= 1 and not sensor.categories:
+            # Outwards, so that float32's rounding of a value on a bound cannot put it beyond.
+            low = np.quantile(values, share / 2, method="lower")
+            high = np.quantile(values, 1 - share / 2, method="higher")
+            sensor = replace(
+                sensor, range=(float(low - 1e-6 * abs(low)), float(high + 1e-6 * abs(high)))
+            )
+        series.append(sensor)
+    return Schema([*series, *schema.static])

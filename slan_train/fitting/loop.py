@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from slan_runtime import SlanError
 
+from ..model.cell import SlanCell
 from ..model.predictor import Network, Predictor
 from ..scans.fused import FusedScan
 from ..scans.packing import Packed, next_size
@@ -26,6 +27,10 @@ from .schedule import Schedule
 from .team import ALONE, Team
 
 
+class Diverged(SlanError):
+    """The fit has left the range of numbers."""
+
+
 class _Loss(nn.Module):
     """A module whose only parameters are one member's, as DistributedDataParallel needs."""
 
@@ -33,6 +38,7 @@ class _Loss(nn.Module):
         super().__init__()
         self.network, self._masks, self.scan = network, masks, scan_for(model.device)
         self._logits = functools.partial(logits, model, network)
+        self._classes = model.width * model.exclusive
 
     def forward(
         self,
@@ -42,14 +48,18 @@ class _Loss(nn.Module):
         masks: Tensor | None = None,
         **fields: Tensor,
     ) -> Tensor:
-        batch = Packed(**fields)
-        keep = (
-            None
-            if masks is None
-            else self._masks.index_select(0, masks.index_select(0, batch.visible))
+        def keep(rows: Tensor) -> Tensor:
+            assert masks is not None
+            return self._masks.index_select(0, masks.index_select(0, rows % len(masks)))
+
+        predicted = self._logits(
+            Packed(**fields), self.scan, noise, None if masks is None else keep
         )
-        predicted = self._logits(batch, self.scan, noise, keep)
-        return binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
+        if not (classes := self._classes):
+            return binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
+        main = (weight * target)[:, :classes] * predicted[:, :classes].log_softmax(1)
+        each = binary_cross_entropy_with_logits(predicted, target, weight, reduction="none")
+        return each[:, classes:].sum() - main.sum()
 
 
 class Fit:
@@ -87,9 +97,8 @@ class Fit:
         )
         self._objective = DistributedDataParallel(loss) if team.size > 1 else loss
 
-        self._graphed = (
-            device.type == "cuda" and isinstance(loss.scan, FusedScan) and team.size == 1
-        )
+        fused = isinstance(loss.scan, FusedScan) and isinstance(self._network.cell, SlanCell)
+        self._graphed = fused and device.type == "cuda" and team.size == 1
         # A replayed CUDA graph sees a new number only if it is put into the tensor that it read.
         self._rate, self._loss = torch.zeros((), device=device), torch.zeros((), device=device)
         self._optimiser = torch.optim.AdamW(
@@ -116,7 +125,7 @@ class Fit:
         loss, validation = self.train_epoch(advance), self._dataset.validation
         predicted = predict(self._model, [self._network], validation.snapshots)
         if not (math.isfinite(loss) and np.isfinite(predicted).all()):
-            raise SlanError(
+            raise Diverged(
                 f"The loss became NaN or infinite in epoch {len(self.history) + 1}; lower `rate` "
                 "under [training] in slan.toml, and train again."
             )
@@ -126,7 +135,7 @@ class Fit:
             "rate": self._rate.item(),
             "loss": loss,
         }
-        self.history.append(entry | validation.headline(predicted))
+        self.history.append(entry | validation.headline(predicted, self._dataset.task))
         if self._schedule.keeps_latest(self._scores):
             self._kept = copy.deepcopy(self._network.state_dict())
         if self.finished:

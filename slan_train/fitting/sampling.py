@@ -4,6 +4,7 @@ import numpy as np
 
 from slan_runtime.timeline.arrays import narrowed, run_starts
 from slan_runtime.timeline.clock import HOUR
+from slan_runtime.timeline.cohort import Moments
 from slan_runtime.timeline.measurements import Measurements
 
 _SECONDS = np.array([1, 2, 5, 10, 15, 30])
@@ -32,13 +33,16 @@ def usual_pause(pause: np.ndarray) -> float:
     return float(np.median(pause[pause > 0])) if (pause > 0).any() else np.inf
 
 
-def default_resolution(readings: Measurements, window: float) -> float:
+def default_resolution(readings: Measurements, window: float, asked: Moments | None) -> float:
     """A round number of hours near the usual pause between readings of one sensor.
 
     Finer steps would let a faster feed than the training data's push the model out of what it
-    knows. The bounds keep enough steps to see a course, and few enough to remember it.
+    knows. The bounds keep enough steps to see a course, and few enough to remember it. No step
+    is longer than the usual pause between the moments at which a changing label is `asked` for.
     """
     hours = np.clip(
         usual_pause(until_next(readings)) / HOUR, window / _MOST_STEPS, window / _FEWEST_STEPS
     )
+    if asked:
+        hours = min(hours, usual_pause(np.diff(asked.time)[~run_starts(asked.stay)[1:]]) / HOUR)
     return float(_ROUND_HOURS[np.abs(np.log(_ROUND_HOURS / hours)).argmin()])

@@ -7,10 +7,8 @@ import torch
 
 from slan_runtime import SlanError
 from slan_runtime.evaluation.drift import samples
+from slan_runtime.evaluation.metrics import headline_rows
 from slan_runtime.inference.card import describe_steps
-from slan_runtime.readers.records import Records
-from slan_runtime.readers.tables import Reader
-from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.steps import Steps
 
@@ -20,11 +18,10 @@ from ..settings import Settings
 from .batches import Epochs
 from .conclusion import conclude
 from .dataset import Dataset, make_dataset
-from .inputs import known_sensors
+from .giveaways import refuse_giveaways
 from .loop import Fit
+from .material import Material, read_material
 from .team import Team, join_team
-
-SIMULATED_STAYS = 2000
 
 
 class Progress(Protocol):
@@ -73,7 +70,18 @@ def resume(run: Run, progress: Progress, device: str = "auto") -> Run | None:
 
 def load_dataset(settings: Settings, progress: Progress) -> Dataset:
     account = Account()
-    dataset = make_dataset(_read(settings, account), settings, account)
+    return checked_dataset(read_material(settings, account), settings, account, progress)
+
+
+def checked_dataset(
+    material: Material, settings: Settings, account: Account, progress: Progress
+) -> Dataset:
+    """The data set, once no input gives its labels away, with a few notes on what it is."""
+    dataset = make_dataset(material, settings)
+    judged = headline_rows(dataset.examples, dataset.timed)
+    refuse_giveaways(
+        dataset.readings, dataset.examples, judged, dataset.schema, settings.data.allow
+    )
     task = f"Task: {dataset.task.describe()}. {describe_steps(dataset.resolution)}"
     for line in [
         *account.lines(),
@@ -88,31 +96,11 @@ def load_dataset(settings: Settings, progress: Progress) -> Dataset:
 def new_predictor(dataset: Dataset, steps: Steps, settings: Settings) -> Predictor:
     """An untrained model whose scaling comes from the training stays alone."""
     torch.manual_seed(settings.training_for(dataset.stays).seed)
-    model = Predictor(
-        dataset.schema, dataset.task.window, settings.model, dataset.auxiliary.shape[1]
-    )
+    model = Predictor(dataset.schema, dataset.task, settings.model, dataset.auxiliary.shape[1])
     values = samples(steps, model.sensors)
     model.series.scaling.fit(values[: model.sensors])
     model.static.scaling.fit(values[model.sensors :])
     return model
-
-
-def _read(settings: Settings, account: Account) -> Records:
-    sources, task = settings.sources, settings.data.task
-    reader = Reader(known_sensors(settings.data), account, sources.site)
-    if sources.data:
-        return reader.records(
-            sources.data, stays=sources.stays, labels=sources.labels, outcome=task
-        )
-    if sources.stays or sources.labels:
-        raise SlanError(
-            "--labels and --stays need DATA; name the measurements that they belong to."
-        )
-    account.note(
-        "No DATA was given, so this is a SIMULATED cohort, good only for trying things out."
-    )
-    measurements, labels = simulate(SIMULATED_STAYS, seed=0)
-    return reader.records(measurements, labels=labels, outcome=task)
 
 
 def _complete(
@@ -135,7 +123,10 @@ def _complete(
             fit.load_state_dict(state)
 
     where = team.device.type + (f" in {team.size} processes" if team.size > 1 else "")
-    progress.note(f"Training {run and run.folder} on {where}, recipe {settings.recipe}.")
+    progress.note(
+        f"Training {run and run.folder} on {where}: {settings.model.arch}, "
+        f"recipe {settings.recipe}."
+    )
     progress.start(
         len(fits) * training.epochs * epochs.batches,
         sum(len(fit.history) for fit in fits) * epochs.batches,

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 Aggregation = Literal["mean", "max", "attention"]
 
+WINDOW = 48.0
+"""A cell counts time in 48ths of the trained window: hours, for the papers' data."""
+
 
 class SlanCell(nn.Module):
     """Equations 2 and 5 to 8 of the paper, for S sensors at once.
@@ -25,17 +28,17 @@ class SlanCell(nn.Module):
         averaging: float = 0,
     ) -> None:
         super().__init__()
-        self.hidden, self.aggregation = hidden, aggregation
+        self.hidden, self.aggregation, self.memory_shape = hidden, aggregation, (sensors, hidden)
         # Periods from a few hours to beyond the window, whose length is 48 in the unit of Δ.
         omega = torch.logspace(0, -2, time_size).expand(sensors, -1)
-        self.time2vec = nn.Parameter(torch.stack([omega, _uniform(math.pi, sensors, time_size)], 1))
+        self.time2vec = nn.Parameter(torch.stack([omega, uniform(math.pi, sensors, time_size)], 1))
         """[S, 2, E]: ω over φ."""
         self.decay = nn.Parameter(_linear(sensors, time_size + features, 3 * hidden))
         """[S, E + F, 3H]: V over W and b, for γ1, γ2 and γ3 side by side."""
         self.gates = nn.Parameter(_linear(sensors, hidden + features, 4 * hidden))
         """[S, H + F, 4H]: U over W and b, for f, i, o and g side by side."""
         self.attention = (
-            nn.Parameter(_uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
+            nn.Parameter(uniform(hidden**-0.5, hidden)) if aggregation == "attention" else None
         )
         self._start_as_averages(round(averaging * hidden))
 
@@ -93,8 +96,8 @@ def per_sensor(parts: list[Tensor], weight: Tensor) -> Tensor:
 
 
 def _linear(sensors: int, inputs: int, outputs: int) -> Tensor:
-    return _uniform(inputs**-0.5, sensors, inputs, outputs)
+    return uniform(inputs**-0.5, sensors, inputs, outputs)
 
 
-def _uniform(bound: float, *shape: int) -> Tensor:
+def uniform(bound: float, *shape: int) -> Tensor:
     return torch.empty(shape).uniform_(-bound, bound)

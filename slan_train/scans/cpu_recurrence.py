@@ -22,9 +22,10 @@ from .simd import (
     kernel,
     load,
     maximum,
-    minimum,
     prefetch,
+    sigmoid,
     store,
+    tanh,
     total,
     width,
     zeros,
@@ -35,20 +36,10 @@ _AHEAD = 16
 
 
 @inlined
-def _tanh(x: Any) -> Any:
-    """A minimax rational fit on [−8, 8], within float32 rounding of tanh everywhere."""
-    x = maximum(minimum(x, 8.0), -8.0)
-    s = x * x
-    p = 0.134437400108 + s * (3.57069463358e-3 + s * (2.18796446009e-5 + s * 1.52090969662e-8))
-    q = 0.467770678605 + s * (2.61610136744e-2 + s * (3.40980900914e-4 + s * 8.51384498835e-7))
-    return x * (1 + s * p) / (1 + s * q)
-
-
-@inlined
 def _squashed(logits: np.ndarray, r: int, j: int, is_gate: bool, lanes: Lanes) -> Any:
     """The sigmoid or tanh of a vector. It replaces its logits, for the backward pass."""
     x = load(logits, r, j, lanes)
-    y = 0.5 + 0.5 * _tanh(0.5 * x) if is_gate else _tanh(x)
+    y = sigmoid(x) if is_gate else tanh(x)
     store(logits, r, j, y)
     return y
 
@@ -167,7 +158,7 @@ def forward(
                     kept, added = f * load(c, before, j, lanes), i * g
                     own = kept + added * gamma2
                     store(c_m, r, j, own)
-                    store(h, r + 1, j, o * _tanh(kept + added * gamma3))
+                    store(h, r + 1, j, o * tanh(kept + added * gamma3))
                     score += own * load(attention, 0, j, lanes)
                 share[r] = total(score) if scored else 0
                 if following[r] >= 0:
@@ -263,7 +254,7 @@ def backward(
                         load(decay, r, 2 * size + j, lanes),
                     )
                     summary, d_h = load(c, before, j, lanes), load(dh, r + 1, j, lanes)
-                    squashed = _tanh(f * summary + i * g * gamma3)
+                    squashed = tanh(f * summary + i * g * gamma3)
                     d_inner = d_h * o * (1 - squashed * squashed)
                     d_kept, d_added = d_own + d_inner, d_own * gamma2 + d_inner * gamma3
                     store(dc, before, j, load(dc, before, j, lanes) + d_kept * f)

@@ -11,11 +11,8 @@ class MaskedScan:
     def memories(
         self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
     ) -> tuple[Tensor, Tensor]:
-        lengths, sensor = batch.stay_bounds.diff(), batch.sensor.long()
-        stay = torch.repeat_interleave(lengths)
-        position = torch.arange(len(stay), device=x.device) - batch.stay_bounds[stay]
-        step = torch.repeat_interleave(batch.step_bounds.diff())
-        shape = (int(lengths.max()), len(lengths), len(cell.gates))
+        (stay, position, step), sensor = batch.places(), batch.sensor.long()
+        shape = (int(position.max()) + 1, len(batch.stay_bounds) - 1, len(cell.gates))
 
         def padded(rows: Tensor) -> Tensor:
             return rows.new_zeros(*shape, *rows.shape[1:]).index_put(

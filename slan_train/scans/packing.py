@@ -35,6 +35,8 @@ class Packed:
     step_bounds: Tensor
     sensor: Tensor
     value: Tensor
+    time: Tensor
+    """[T] hours since hour 0."""
     previous: Tensor
     """[N] the stay's previous row of the same sensor, or −1."""
     delay: Tensor
@@ -62,6 +64,12 @@ class Packed:
     """[B · W] where each slot's `changes` start."""
     read_slot: Tensor
     """[Q]"""
+
+    def places(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each step's stay and position in it, and each row's step; in a batch with no spares."""
+        stay = torch.repeat_interleave(self.stay_bounds.diff().long())
+        position = torch.arange(len(stay), device=stay.device) - self.stay_bounds[stay]
+        return stay, position, torch.repeat_interleave(self.step_bounds.diff().long())
 
 
 def pack(steps: Steps, read: np.ndarray, sensors: int, device: torch.device) -> Packed:
@@ -91,6 +99,7 @@ def lay_out(
         "step_bounds": padded(steps.step_bounds, times + 1, len(delay)),
         "sensor": padded(steps.sensor, rows),
         "value": padded(steps.value, rows),
+        "time": padded(steps.time / HOUR, times),
         "previous": padded(previous, rows),
         "delay": padded(delay, rows),
         "by_sensor": padded(by_sensor, rows),
@@ -149,11 +158,11 @@ def _grouped(key: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     order, bounds = np.empty_like(key), np.zeros(size + 2, np.int32)
     for value in key:
         bounds[value + 2] += 1
-    for value in range(size):
-        bounds[value + 2] += bounds[value + 1]
-    for n, value in enumerate(key):
-        order[bounds[value + 1]] = n
-        bounds[value + 1] += 1
+    for n in range(size):
+        bounds[n + 2] += bounds[n + 1]
+    for n in range(len(key)):
+        order[bounds[key[n] + 1]] = n
+        bounds[key[n] + 1] += 1
     return order, bounds[:-1]
 
 

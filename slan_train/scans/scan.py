@@ -1,7 +1,7 @@
 """A predictor's logits over a packed batch, by whichever scan suits the device."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,9 +11,12 @@ from torch.nn.functional import embedding_bag
 
 from slan_runtime.timeline.cohort import Snapshots
 
+from ..baselines.encoders import Encoder, Readings
 from ..model.cell import SlanCell
+from ..model.gru import GruCell
 from ..model.predictor import Network, Predictor
 from .fused import FusedScan
+from .gru import hidden_states
 from .masked import MaskedScan
 from .packing import Groups, Packed, pack
 
@@ -48,28 +51,45 @@ def logits(
     batch: Packed,
     scan: Scan,
     noise: Tensor | None = None,
-    keep: Tensor | None = None,
+    keep: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
     """[Q, outputs]: one member's logits at `batch.read`, as stepping through each stay gives them.
 
-    In training, `noise` [N] is added to the scores, and `keep` [V, H] scales what the head reads.
+    In training, `noise` [N] is added to the scores. `keep` gives the dropout [n, H] of n rows or
+    steps, which scales the memories that the head reads, or else the summary.
     """
-    dtype = model.calibration_scale.dtype
+    dtype, cell, head = model.calibration_scale.dtype, network.cell, network.head
     score = model.series.scaling(batch.value.to(dtype), batch.sensor)
-    x = model.series(score if noise is None else score + noise)
-    h, c = scan.memories(network.cell, x, model.delta(batch.delay), batch)
-    local = None
-    if network.head.local is not None:
-        groups = Groups(batch.visible_order, batch.visible_bounds)
-        local = _held(
-            scan.per_sensor(h if keep is None else h * keep, network.head.local, groups), batch
-        )
-    return network.head(local, c, model.static(batch.static.to(dtype)))
+    score, local = score if noise is None else score + noise, None
+    if isinstance(cell, SlanCell):
+        h, c = scan.memories(cell, model.series(score), model.delta(batch.delay), batch)
+        if head.local is not None:
+            h, groups = (
+                h * keep(batch.visible) if keep else h,
+                Groups(batch.visible_order, batch.visible_bounds),
+            )
+            local = _held(scan.per_sensor(h, head.local, groups), batch)
+    else:
+        if isinstance(cell, GruCell):
+            fused = isinstance(scan, FusedScan) and score.is_cpu
+            c = hidden_states(cell, score, model.delta, batch, fused=fused)
+        else:
+            c = _encoded(cell, score, model.delta(batch.time), batch)
+        c = c * keep(batch.read) if keep else c
+    return head(local, c, model.static(batch.static.to(dtype)))
+
+
+def _encoded(encoder: Encoder, score: Tensor, time: Tensor, batch: Packed) -> Tensor:
+    stay, position, step = batch.places()
+    if not torch.equal(batch.read, batch.stay_bounds[1:] - 1):
+        raise ValueError("An encoder sees whole stays, so it may be read at their ends only.")
+    readings = Readings(stay[step], position[step], time[step], batch.sensor.long(), score)
+    return encoder(readings, len(batch.read))
 
 
 @torch.no_grad()
 def predict(model: Predictor, members: Sequence[Network], snapshots: Snapshots) -> np.ndarray:
-    """The members' mean logit for the task at each snapshot."""
+    """[snapshots, outputs]: the members' mean logits for the task."""
     steps, scan = snapshots.steps, scan_for(model.device)
     wanted = np.zeros(len(steps.time), bool)
     wanted[snapshots.step] = True
@@ -83,7 +103,9 @@ def predict(model: Predictor, members: Sequence[Network], snapshots: Snapshots) 
             model.sensors,
             model.device,
         )
-        results.append(torch.stack([logits(model, m, batch, scan)[:, 0] for m in members]).mean(0))
+        results.append(
+            torch.stack([logits(model, m, batch, scan)[:, : model.width] for m in members]).mean(0)
+        )
     return torch.cat(results).cpu().numpy()[np.cumsum(wanted)[snapshots.step] - 1]
 
 

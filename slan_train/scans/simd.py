@@ -182,3 +182,18 @@ at_least = _lane_wise(
     lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type)
 )
 """1 where a ≥ b, else 0."""
+
+
+@inlined
+def tanh(x: Any) -> Any:
+    """A minimax rational fit on [−8, 8], within float32 rounding of tanh everywhere."""
+    x = maximum(minimum(x, 8.0), -8.0)
+    s = x * x
+    p = 0.134437400108 + s * (3.57069463358e-3 + s * (2.18796446009e-5 + s * 1.52090969662e-8))
+    q = 0.467770678605 + s * (2.61610136744e-2 + s * (3.40980900914e-4 + s * 8.51384498835e-7))
+    return x * (1 + s * p) / (1 + s * q)
+
+
+@inlined
+def sigmoid(x: Any) -> Any:
+    return 0.5 + 0.5 * tanh(0.5 * x)

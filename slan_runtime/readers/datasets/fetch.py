@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pooch
 
-from ..errors import SlanError
-from ..timeline.account import listing
+from ...errors import SlanError
+from ...timeline.account import listing
 
 DATA_SETS = tomllib.loads((files(__package__) / "downloads.toml").read_text("utf-8"))
 

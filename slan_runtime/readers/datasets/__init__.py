@@ -1,0 +1,1 @@
+"""Published data sets and layouts, each as a thin adapter onto ordinary tables."""

@@ -1,0 +1,175 @@
+"""MIMIC-III's own tables as the benchmarks' 17 variables over the first 48 hours."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
+
+from ...errors import SlanError
+from ...timeline.clock import HOUR
+from .. import cells
+from ..labels import LabelTable
+from ..rows import Rows
+from ..sheets import Sheet, constant
+from . import mimic3_variables as variables
+from .adapter import Adapter
+
+_NEEDED = ("ICUSTAYS", "ADMISSIONS", "PATIENTS", "CHARTEVENTS")
+_DATES = ("intime", "outtime", "dob", "deathtime", "charttime", "storetime")
+_WHOLE = ("subject_id", "hadm_id", "icustay_id", "itemid", "error", "hospital_expire_flag")
+_EVENT = ("hadm_id", "itemid", "charttime", "value")
+_UNUSED = "of other items, stays or hours than the task's"
+_BLOCK_BYTES, _SHEET_ROWS = 1 << 22, 500_000
+_ONE_HOUR = np.timedelta64(1, "h")
+
+
+class Mimic3(Adapter):
+    CREDIT, LIMITS = variables.CREDIT, variables.LIMITS
+
+    @property
+    def TASKS(self) -> dict[str, str]:  # type: ignore[override]
+        return {"mortality": "death", "icd9-groups": ",".join(variables.definitions()["groups"])}
+
+    @staticmethod
+    def fills(folder: Path) -> bool:
+        return _tables(folder).keys() >= set(_NEEDED)
+
+    def read(self, folder: Path) -> Iterator[Sheet]:
+        """Events are read a block at a time, and only the task's few are kept."""
+        self._files, self._cohort = _tables(folder), self._choose_stays(folder)
+        for table, more in (("CHARTEVENTS", ("storetime", "error")), ("LABEVENTS", ())):
+            kept, path = list[pd.DataFrame](), self._files.get(table)
+            for block in self._blocks(path, (*_EVENT, *more)) if path else ():
+                kept.append(block)
+                if sum(map(len, kept)) >= _SHEET_ROWS:
+                    yield self._measurements(pd.concat(kept), str(path))
+                    kept = []
+            if kept:
+                yield self._measurements(pd.concat(kept), str(path))
+
+    def labels(self, given: Sheet | None, rows: Rows) -> LabelTable | None:
+        if given is not None:
+            return super().labels(given, rows)
+        stays = self._cohort
+        frame = pd.DataFrame({"patient": stays["subject_id"], "stay": stays["icustay_id"]})
+        frame["event_time"] = (stays["deathtime"] - stays["intime"]) / _ONE_HOUR
+        if self.task == "mortality":
+            frame["death"] = stays["hospital_expire_flag"]
+        elif "DIAGNOSES_ICD" not in self._files:
+            raise SlanError("The task icd9-groups needs DIAGNOSES_ICD beside the other tables.")
+        else:
+            codes = _whole(self._files["DIAGNOSES_ICD"], "hadm_id", "icd9_code").dropna()
+            for name, (first, last) in variables.definitions()["groups"].items():
+                found = codes["icd9_code"].str[:3].between(first, last)
+                frame[name] = found.groupby(codes["hadm_id"]).any().astype(float)
+        table = self.own_labels(self.table(frame.reset_index(drop=True), self._files["ADMISSIONS"]))
+        return replace(table, followed=variables.WINDOW, outliers=variables.OUTLIERS)
+
+    def _choose_stays(self, folder: Path) -> pd.DataFrame:
+        """Indexed by admission."""
+        files, places = (
+            _tables(folder),
+            ("first_careunit", "last_careunit", "first_wardid", "last_wardid"),
+        )
+        stays = (
+            _whole(files["ICUSTAYS"], *_WHOLE[:3], "intime", "outtime", *places)
+            .merge(_whole(files["PATIENTS"], "subject_id", "dob"))
+            .merge(_whole(files["ADMISSIONS"], "hadm_id", "deathtime", "hospital_expire_flag"))
+        )
+        chosen = stays[
+            ~stays["hadm_id"].duplicated(keep=False)
+            & (stays["first_careunit"] == stays["last_careunit"])
+            & (stays["first_wardid"] == stays["last_wardid"])
+            & (stays["dob"] + pd.DateOffset(years=18) <= stays["intime"])
+            & ((stays["outtime"] - stays["intime"]) / _ONE_HOUR >= variables.WINDOW / HOUR)
+        ]
+        self.account.note(
+            f"{folder} is read as the MIMIC-III benchmark: 17 variables over the first 48 h of the "
+            f"{len(chosen):,} of {len(stays):,} ICU stays that are an adult's only one of the "
+            "admission, in one unit, and last that long. For other items, name the files."
+        )
+        return chosen.set_index("hadm_id")
+
+    def _blocks(self, path: Path, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+        """Each block's wanted rows, with their hours since admission, indexed by line."""
+        items, stays, line = pa.array(_items().index), self._cohort, 2
+        with _opened(path, columns) as reader:
+            for block in reader:
+                block = block.rename_columns(list(columns))
+                wanted = pa.compute.indices_nonzero(pa.compute.is_in(block["itemid"], items))
+                frame = block.take(wanted).to_pandas().set_axis(line + wanted.to_numpy())
+                start = stays["intime"].reindex(frame["hadm_id"]).to_numpy()
+                for column in frame.columns.intersection(_DATES):
+                    frame[column] = (frame[column] - start) / _ONE_HOUR
+                frame = frame[frame["charttime"].between(0, variables.WINDOW / HOUR)]
+                self.account.read += len(block) - len(frame)
+                self.account.left_out[_UNUSED][path.name] += len(block) - len(frame)
+                line += len(block)
+                yield frame
+
+    def _measurements(self, events: pd.DataFrame, name: str) -> Sheet:
+        stays, items = self._cohort.loc[events["hadm_id"]], _items().loc[events["itemid"]]
+        sensor = items["sensor"].astype("category").array
+        codes, pairs = cells.combinations(
+            sensor, events["value"].fillna("").astype("category").array
+        )
+        frame = {
+            "patient": stays["subject_id"].array,
+            "stay": stays["icustay_id"].array,
+            "elapsed (h)": events["charttime"].array,
+            "sensor": sensor,
+            "value": cells.categorical(codes, [variables.value(*pair) for pair in pairs]),
+            "unit": items["unit"].astype("category").array,
+        }
+        if "storetime" in events:
+            frame |= {"available (h)": events["storetime"].array, "error": events["error"].array}
+        line = events.index.to_numpy(np.int32)
+        return Sheet(pd.DataFrame(frame), constant(name, len(events)), line, self.site)
+
+
+def _tables(folder: Path) -> dict[str, Path]:
+    files = [*folder.glob("*.csv.gz"), *folder.glob("*.csv")]
+    return {path.name.partition(".")[0].upper(): path for path in files}
+
+
+def _items() -> pd.DataFrame:
+    """The sensor and unit of each ITEMID."""
+    rows = {
+        item: (sensor, unit)
+        for sensor, variable in variables.definitions()["variables"].items()
+        for unit, items in variable["items"].items()
+        for item in items
+    }
+    return pd.DataFrame.from_dict(rows, "index", columns=["sensor", "unit"])
+
+
+def _whole(path: Path, *columns: str) -> pd.DataFrame:
+    with _opened(path, columns) as reader:
+        return reader.read_all().rename_columns(list(columns)).to_pandas()
+
+
+@contextlib.contextmanager
+def _opened(path: Path, columns: Sequence[str]) -> Iterator[pa.csv.CSVStreamingReader]:
+    """These columns. The full database has its names in upper case, and the demo in lower."""
+    kinds = dict.fromkeys(_DATES, pa.timestamp("s")) | dict.fromkeys(_WHOLE, pa.int64())
+    try:
+        with pa.input_stream(path) as stream:
+            case = str.upper if stream.read(3).isupper() else str.lower
+        types = {case(column): kinds.get(column, pa.string()) for column in columns}
+        with pa.csv.open_csv(
+            path,
+            pa.csv.ReadOptions(block_size=_BLOCK_BYTES),
+            pa.csv.ParseOptions(newlines_in_values=True),
+            pa.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        ) as reader:
+            yield reader
+    except (pa.ArrowException, OSError) as error:
+        raise SlanError(
+            f"{path} is not that table of MIMIC-III ({error}); copy it again."
+        ) from error

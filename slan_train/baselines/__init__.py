@@ -1,0 +1,1 @@
+"""Models to compare with. They train and evaluate, but have no step to export."""

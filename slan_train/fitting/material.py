@@ -1,0 +1,103 @@
+"""Labelled records, split, and matched to the inputs that the training patients have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slan_runtime import SlanError
+from slan_runtime.evaluation.metrics import has_both_classes
+from slan_runtime.readers.labels import LabelTable
+from slan_runtime.readers.records import Records
+from slan_runtime.readers.splitting import labelled_patients, split_labels
+from slan_runtime.readers.tables import Reader
+from slan_runtime.readers.values import refuse_heavy_losses
+from slan_runtime.readers.vocabulary import UNCLEAR
+from slan_runtime.schema.sensors import name_key
+from slan_runtime.simulator.cohort import simulate
+from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.cohort import Cohort
+from slan_runtime.timeline.labels import Labels, Task, default_window
+from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.splits import Split, SplitRule, split_digest
+
+from ..settings import DataSettings, Settings
+from .giveaways import refuse_lengths
+from .inputs import choose_inputs, known_sensors, without_outliers
+
+SIMULATED_STAYS = 2000
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a data set is cut from. A study reads it once, and alters it for each trial."""
+
+    cohort: Cohort
+    labels: Labels
+    table: LabelTable
+    task: Task
+    rule: SplitRule
+    split_digest: str
+    lookalikes: tuple[str, ...]
+
+
+def read_material(settings: Settings, account: Account) -> Material:
+    sources, task = settings.sources, settings.data.task
+    reader = Reader(known_sensors(settings.data), account, sources.site)
+    if sources.data:
+        records = reader.records(
+            sources.data, stays=sources.stays, labels=sources.labels, outcome=task
+        )
+    elif sources.stays or sources.labels:
+        raise SlanError(
+            "--labels and --stays need DATA; name the measurements that they belong to."
+        )
+    else:
+        account.note(
+            "No DATA was given, so this is a SIMULATED cohort, good only for trying things out."
+        )
+        measurements, labels = simulate(SIMULATED_STAYS, seed=0)
+        records = reader.records(measurements, labels=labels, outcome=task)
+    return gather(records, settings.data, account)
+
+
+def gather(records: Records, data: DataSettings, account: Account) -> Material:
+    table, rule = records.require_labels(), SplitRule(data.split, data.split_seed)
+    if not has_both_classes(table.value):
+        raise SlanError(
+            f"{table.sheet.name}: every label in {table.outcome!r} is {table.value[0, 0]:g}; "
+            "training needs patients of both classes."
+        )
+    if (data.horizon or data.gap) and table.kind != "binary":
+        raise SlanError(
+            f"--horizon and --gap are for one yes-or-no event, and this is {table.kind}."
+        )
+    if data.horizon and data.gap >= data.horizon:
+        raise SlanError("The gap leaves no time for an event within the horizon; shorten it.")
+    split, stay = (
+        split_labels(records, rule),
+        table.match(records.stays.patient, records.stays.name),
+    )
+    training = np.zeros(len(records.stays.patient), bool)
+    training[stay[(stay >= 0) & (split == Split.TRAIN)]] = True
+    schema = choose_inputs(records, training, data, account)
+    if data.remove_outliers and table.outliers:
+        whole = records.cohort(schema, Account(), check_spelling=False)
+        labels, rows = table.attach(whole, split, Account()), resolve(whole.measurements, schema)
+        trained_on = np.isin(rows.stay, labels.stay[labels.split == Split.TRAIN])
+        schema = without_outliers(schema, rows[trained_on], table.outliers)
+    cohort = records.cohort(schema, account, check_spelling=False)
+    refuse_heavy_losses(resolve(cohort.measurements, schema, account), schema, account)
+
+    labels = table.attach(cohort, split, account)
+    if not len(own := labels[labels.split == Split.TRAIN]):
+        raise SlanError(f"{table.sheet.name}: no stay with measurements is in the training split.")
+    window = data.window or default_window(cohort, own)
+    refuse_lengths(cohort, own, data.allow)
+    task = Task(table.outcome, window, data.horizon, data.gap, table.kind, table.parts)
+    lookalikes = tuple(
+        name
+        for name in sorted(records.names())
+        if not schema.find(name) and (schema.resembling(name) or name_key(name) in UNCLEAR)
+    )
+    digest = split_digest(labelled_patients(records), split)
+    return Material(cohort, labels, table, task, rule, digest, lookalikes)

@@ -1,0 +1,39 @@
+"""What a study found, and the files that it goes to."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from slan_runtime.atomic import write_atomically
+from slan_runtime.reports.text import inert
+
+
+@dataclass(frozen=True)
+class Findings:
+    question: str
+    notes: list[str]
+    table: pd.DataFrame
+    """Its first column is text."""
+    plot: Figure
+    config: str = ""
+    """Settings that the study recommends."""
+
+    def save(self, folder: Path, name: str) -> list[Path]:
+        picture, first = io.BytesIO(), self.table.columns[0]
+        self.plot.suptitle(self.question)
+        self.plot.savefig(picture, format="svg", metadata={"Date": None})
+        table = self.table.assign(**{first: self.table[first].map(inert)})
+        contents = {
+            "csv": table.to_csv(index=False, float_format="%.6g").encode(),
+            "svg": picture.getvalue(),
+            "toml": self.config.encode(),
+        }
+        files = {
+            folder / f"{name}.{kind}": content for kind, content in contents.items() if content
+        }
+        for file, content in files.items():
+            write_atomically(file, content)
+        return list(files)
