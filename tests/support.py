@@ -16,12 +16,14 @@ from slan_runtime.schema.sensors import Schema, Sensor, icu_schema
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.arrays import offsets
 from slan_runtime.timeline.clock import HOUR
+from slan_runtime.timeline.labels import Task
 from slan_runtime.timeline.steps import Steps
 from slan_train.fitting.train import load_dataset, train
 from slan_train.model.predictor import Architecture, Predictor
 from slan_train.settings import make_settings
 
 INPUTS = Path(__file__).parent / "inputs"
+GRUS = ["gru-d", "gru-mean", "gru-forward", "gru-simple"]
 SMALL = {"hidden": 16, "head_width": 16}
 
 
@@ -108,7 +110,9 @@ def random_predictor(sensors=5, aggregation="mean", hidden=16, head="both", seed
     static = [Sensor("age", static=True), Sensor("unit", static=True, categories={"a": 0, "b": 1})]
     schema = Schema([*(Sensor(f"s{i}") for i in range(sensors)), *static])
     shape = {"head_width": 16, "scaling": "quantile", "thresholds": 2} | shape
-    model = Predictor(schema, 48, Architecture(hidden, 16, aggregation, head, **shape))
+    model = Predictor(
+        schema, Task("label", 48), Architecture(hidden, 16, aggregation, head, **shape)
+    )
     sample = np.random.default_rng(seed).normal(size=300).astype(np.float32)
     model.series.scaling.fit([sample] * sensors)
     model.static.scaling.fit([sample] * 2)

@@ -5,11 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import random_predictor
+from support import GRUS, random_predictor
 
 from slan_train.model.scaling import Scaling
 
 AGGREGATIONS = ["mean", "max", "attention"]
+CELLS = [*({"aggregation": name} for name in AGGREGATIONS), *({"arch": name} for name in GRUS)]
 
 
 def paper(model, stay, aggregation):
@@ -69,14 +70,12 @@ def test_the_step_follows_the_papers_equations_on_its_appendix_c_example(aggrega
 
 
 @given(
-    aggregation=st.sampled_from(AGGREGATIONS),
+    cell=st.sampled_from(CELLS),
     mask=st.lists(st.booleans(), min_size=10, max_size=10),
     hidden_value=st.floats(width=32),
 )
-def test_what_lies_under_the_mask_reaches_no_output_gradient_or_memory(
-    aggregation, mask, hidden_value
-):
-    model, mask = random_predictor(5, aggregation), torch.tensor(mask).view(2, 5)
+def test_what_lies_under_the_mask_reaches_no_output_gradient_or_memory(cell, mask, hidden_value):
+    model, mask = random_predictor(5, **cell), torch.tensor(mask).view(2, 5)
     values, state = torch.randn(2, 5), [torch.rand_like(s) for s in model.new_state(2).values()]
 
     def step(filler):
@@ -97,9 +96,9 @@ def test_what_lies_under_the_mask_reaches_no_output_gradient_or_memory(
     assert torch.equal(results[3][~mask], state[1][~mask])
 
 
-@pytest.mark.parametrize("aggregation", AGGREGATIONS)
-def test_an_empty_row_leaves_its_state_as_it_was(aggregation):
-    model = random_predictor(5, aggregation)
+@pytest.mark.parametrize("cell", CELLS, ids=str)
+def test_an_empty_row_leaves_its_state_as_it_was(cell):
+    model = random_predictor(5, **cell)
     state = [torch.rand_like(tensor) for tensor in model.new_state(2).values()]
     nothing = torch.zeros(2, 5, dtype=torch.bool)
     _, _, *after = model(torch.randn(2, 5), nothing, torch.zeros(2), torch.zeros(2, 2), *state)

@@ -58,7 +58,7 @@ class Meds(Adapter):
         birth, (start, clock) = facts.pop(_BIRTH), cells.times(sheet, "start")
         if clock not in (None, Clock.ELAPSED) and birth.notna().any():
             born = (birth - pd.Timestamp(0)) / pd.Timedelta(milliseconds=1)
-            facts["Age"] = ((start - born) / _YEAR).round(1)
+            facts["Age"] = (start - born) // _YEAR
         new = facts[facts.columns.difference(sheet.frame.columns)].set_axis(sheet.frame.index)
         return sheet.holding(pd.concat([sheet.frame, new], axis=1))
 
