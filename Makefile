@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := train,dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
+EXTRAS := train,serve,dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
 
 .PHONY: demo test lint install
 

@@ -20,7 +20,10 @@ SIMULATED = (
     "SIMULATED: this model was trained on made-up patients, and its risks "
     "mean nothing for real ones."
 )
-_EXTRAS = {"train": ("torch", "numba", "onnxscript", "sklearn", "optuna", "matplotlib")}
+_EXTRAS = {
+    "train": ("torch", "numba", "onnxscript", "sklearn", "optuna", "matplotlib"),
+    "serve": ("fastapi_offline", "uvicorn", "httptools", "prometheus_client"),
+}
 
 
 def note(*lines: str) -> None:

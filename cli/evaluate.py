@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from slan_runtime import SlanError
 from slan_runtime.reports.text import printable
 
 from . import options
@@ -42,12 +43,24 @@ def evaluate(
     report: options.Report = None,
     device: options.Device = "auto",
 ) -> None:
-    """Judge a model file on labelled data from any site."""
+    """Judge a model file on labelled data from any site, or a server's store on what it issued."""
+    from slan_runtime.evaluation.audit import evaluate_trail, is_store
     from slan_runtime.evaluation.evaluate import evaluate
     from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
 
-    loaded, account = open_model(model, device), Account()
+    account = Account()
+    if any(map(is_store, data)):
+        if len(data) > 1 or not labels or stays or split or compare or report:
+            raise SlanError(
+                "A store is judged alone, with --labels, and takes no --stays, --split, "
+                "--compare or --report."
+            )
+        result = evaluate_trail(data[0], labels, task, site, account)
+        note(*account.lines()[1:])
+        print(json.dumps(result)) if output == "json" else _print_trail(result)
+        return
+    loaded = open_model(model, device)
     records = Reader(loaded.schema, account, site).records(
         data,
         stays=stays,
@@ -67,7 +80,28 @@ def evaluate(
         _print(result)
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print_trail(result: dict[str, Any]) -> None:
+    print(
+        printable(
+            f"The risks of {result['task']}, as issued by "
+            f"{', '.join(m[:19] for m in result['models'])}."
+        )
+    )
+    if "auroc" in result:
+        _print_figures(result)
+    counts = (
+        "Alert {name} or above: on {alerted} of {stays} stays, before {caught} of {events} events"
+    )
+    lead = "; lead time median {1:.1f} h (quartiles {0:.1f} to {2:.1f})"
+    for own in result["lead_times"]:
+        print(
+            counts.format(**own)
+            + (lead.format(*own["lead_hours"]) if own["lead_hours"] else "")
+            + "."
+        )
+
+
+def _print_figures(result: dict[str, Any]) -> None:
     when = f" at risk at hour {result['hour']:g}" if result["hour"] else ""
     rates = "observed {prevalence:.1%}, mean risk {mean_risk:.1%}".format(**result)
     rates = "figures are means over the outputs" if result["outputs"] else rates
@@ -81,6 +115,10 @@ def _print(result: dict[str, Any]) -> None:
     )
     _breakdown("output", result["outputs"], _IN_BREAKDOWNS)
     _breakdown("hour", result["by_hour"], _IN_BREAKDOWNS)
+
+
+def _print(result: dict[str, Any]) -> None:
+    _print_figures(result)
     _breakdown("group", result["subgroups"], _IN_BREAKDOWNS)
     _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
     print()

@@ -6,7 +6,20 @@ import typer
 
 from slan_runtime import SlanError
 
-from . import calibrate, demo, evaluate, export, fetch, info, patients, score, study, train, verify
+from . import (
+    calibrate,
+    demo,
+    evaluate,
+    export,
+    fetch,
+    info,
+    patients,
+    score,
+    serve,
+    study,
+    train,
+    verify,
+)
 from .console import note
 
 app = typer.Typer(
@@ -27,6 +40,7 @@ for command in (
     evaluate.evaluate,
     calibrate.calibrate,
     study.study,
+    serve.serve,
 ):
     app.command()(command)
 app.add_typer(patients.app, name="patients")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-MODEL = "slan_step.onnx"
+MODEL, STORE = "slan_step.onnx", Path("ward.db")
 
 _MODEL_HELP = "An exported file, or physionet2012 for the model in the package."
 

@@ -18,12 +18,11 @@ app = typer.Typer(help="List, discharge or erase the patients of a store.", rich
 
 State = Annotated[Path, typer.Option(help="The store.")]
 Patient = Annotated[str, typer.Argument(help="The patient's identifier.")]
-_STORE = Path("ward.db")
 
 
 @app.callback(invoke_without_command=True)
 def patients(
-    context: typer.Context, state: State = _STORE, output: options.TableOrJson = "table"
+    context: typer.Context, state: State = options.STORE, output: options.TableOrJson = "table"
 ) -> None:
     context.default_map = {name: {"state": state} for name in ("list", "discharge", "erase")}
     if context.invoked_subcommand is None:
@@ -31,7 +30,7 @@ def patients(
 
 
 @app.command("list")
-def listed(state: State = _STORE, output: options.TableOrJson = "table") -> None:
+def listed(state: State = options.STORE, output: options.TableOrJson = "table") -> None:
     """Each stay, with the times of its first and last row."""
     with _open(state) as store:
         rows = [
@@ -57,7 +56,7 @@ def listed(state: State = _STORE, output: options.TableOrJson = "table") -> None
 @app.command()
 def discharge(
     patient: Patient,
-    state: State = _STORE,
+    state: State = options.STORE,
     time: Annotated[
         str | None, typer.Option(help="When the stay ended. [default: after its last row]")
     ] = None,
@@ -72,7 +71,7 @@ def discharge(
 
 
 @app.command()
-def erase(patient: Patient, state: State = _STORE) -> None:
+def erase(patient: Patient, state: State = options.STORE) -> None:
     """Remove a patient's every stay and row for good."""
     with _open(state) as store:
         store.erase(patient)

@@ -14,7 +14,6 @@ import pyarrow.csv
 
 from slan_runtime.inference.scores import Scores
 from slan_runtime.reports.text import inert, printable
-from slan_runtime.timeline.clock import HOUR
 
 from .console import SIMULATED, print_columns, print_table
 
@@ -134,21 +133,7 @@ def _percent(column: pd.Series) -> list[str]:
 
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:
     """The strongest of each stay."""
-    for stay in range(len(scores.stays)):
-        found = scores.effects.strongest(stay, raising=5, lowering=3)
-        sensors = [scores.schema.inputs[index] for index in found.sensor]
-        yield [
-            {
-                "sensor": sensor.name,
-                "effect": round(float(effect), 6),
-                "value": float(f"{value:.7g}"),
-                "shown": sensor.show(value),
-                "hours": round(float(time / HOUR), 7),
-            }
-            for sensor, effect, value, time in zip(
-                sensors, found.effect, found.value, found.time, strict=True
-            )
-        ]
+    return map(scores.strongest, range(len(scores.stays)))
 
 
 def _spark(risk: np.ndarray) -> str:

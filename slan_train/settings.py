@@ -1,5 +1,7 @@
 """What a run is asked to do: a recipe, with slan.toml and the command line on top."""
 
+from __future__ import annotations
+
 import math
 import tomllib
 from collections.abc import Mapping
@@ -88,9 +90,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The fields of `TrainingSettings`. A pair of numbers is for a small and a large cohort."""
     data: DataSettings = DataSettings()
     sources: Sources = Sources()
+    if_changing: Settings | None = None
+    """What applies instead, should the labels turn out to change over time."""
 
     def __post_init__(self) -> None:
         self.training_for(SMALL), self.training_for(LARGE)
+
+    def settled(self, changing: bool) -> Settings:
+        chosen = self.if_changing if changing and self.if_changing else self
+        return msgspec.structs.replace(chosen, if_changing=None)
 
     def training_for(self, stays: int) -> TrainingSettings:
         """Pairs are interpolated on log scales, between `SMALL` and `LARGE` training stays."""
@@ -110,9 +118,16 @@ def make_settings(
     if recipe not in RECIPES:
         raise SlanError(f"There is no recipe {recipe!r}; choose from: {', '.join(RECIPES)}.")
     tables = RECIPES[recipe] | {"recipe": recipe}
-    per_arch, plain = tables.pop("for"), msgspec.convert(tables, Settings)
+    cases, plain = tables.pop("for"), msgspec.convert(tables, Settings)
     family = overridden(plain, config, **options).model.arch.partition("-")[0]
-    return overridden(overridden(plain, None, **per_arch.get(family, {})), config, **options)
+
+    def layered(*names: str) -> Settings:
+        settings = plain
+        for name in names:
+            settings = overridden(settings, None, **cases.get(name, {}))
+        return overridden(settings, config, **options)
+
+    return msgspec.structs.replace(layered(family), if_changing=layered("changing", family))
 
 
 def overridden(

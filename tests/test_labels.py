@@ -35,7 +35,7 @@ def listed(examples):
         zip(
             examples.stay.tolist(),
             (examples.time / HOUR).tolist(),
-            examples.value.tolist(),
+            examples.value[:, 0].tolist(),
             strict=True,
         )
     )
@@ -52,7 +52,7 @@ def test_no_patient_is_in_two_splits_whatever_the_order_of_the_labels(rows, seed
             np.array([str(p) for p, _ in rows], object),
             np.array([v for _, v in rows], float),
         )
-        return set(zip(patient, split_by_patient(patient, value, seed), strict=True))
+        return set(zip(patient, split_by_patient(patient, value[:, None], seed), strict=True))
 
     assert len(split(rows)) == len({patient for patient, _ in rows})
     assert split(rows) == split(random.sample(rows, len(rows)))
@@ -60,7 +60,7 @@ def test_no_patient_is_in_two_splits_whatever_the_order_of_the_labels(rows, seed
 
 def test_the_split_is_stratified():
     value = np.arange(1000) < 100
-    split = split_by_patient(np.arange(1000), value, seed=3)
+    split = split_by_patient(np.arange(1000), value[:, None], seed=3)
     assert np.bincount(split).tolist() == [640, 160, 200]
     assert np.bincount(split, value).tolist() == [64, 16, 20]
 

@@ -83,7 +83,7 @@ def test_an_on_time_update_runs_one_step_and_a_late_one_replays_from_a_checkpoin
     ward.score(stay)
     steps, step = [], model.session.step
     monkeypatch.setattr(model.session, "step", lambda *inputs: steps.append(1) or step(*inputs))
-    for hour, count in ((199.5, 1), (200, 1), (170, 41)):
+    for hour, count in ((199.5, 1), (200, 2), (200.5, 1), (170, 41)):
         steps.clear()
         stay = pd.concat([stay, stay[:1].assign(time=hour, sensor="BUN")])
         result = ward.score(stay[-1:])
@@ -165,7 +165,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(model, tmp_path):
 
 
 def test_commits_are_synced_to_disk(ward):
-    assert ward.database.execute("PRAGMA synchronous").fetchone() == (3,)
+    assert ward.database.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
 @posix

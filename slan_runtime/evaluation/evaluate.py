@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from ..inference.model import Model
 from ..readers.records import Records
 from ..schema.sensors import Schema
 from ..timeline.account import Account
-from ..timeline.clock import HOUR, milliseconds
+from ..timeline.clock import milliseconds
 from ..timeline.cohort import Cohort
 from ..timeline.labels import Labels
 from ..timeline.splits import Split
 from ..timeline.steps import build_steps
 from . import drift, metrics
 from .calibration import alert_rates
+from .results import Judge, Result
 from .trial import Site, Trial
 from .utility import Stakes
 
@@ -33,9 +33,6 @@ _FEWEST_PER_CLASS = 5
 _QUIET_SHARE = 1 / 12
 """Of the window: how long a risk must have been below a threshold for a crossing to be a new alert.
 """
-
-Result = dict[str, Any]
-"""It goes to JSON as it is; docs/evaluation.md lists its keys."""
 
 
 def evaluate(
@@ -62,42 +59,19 @@ def evaluate(
     examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]
 
     task, threshold = model.card.task, model.card.calibration.utility_threshold
-
-    def judge(rows: np.ndarray, fewest: int = 1, output: int | slice = slice(None)) -> Result:
-        outcome, risk = examples.value[rows, output], trial.risk[rows, output]
-        exclusive = task.exclusive and outcome.ndim > 1
-        result = Result(stays=len(np.unique(examples.stay[rows])), positives=int(outcome.sum()))
-        if metrics.has_both_classes(outcome, fewest):
-            result |= {"prevalence": float(outcome.mean()), "mean_risk": float(risk.mean())}
-            result |= metrics.figures(outcome, risk, exclusive=exclusive)
-            result["intervals"] = metrics.intervals(
-                outcome, risk, patient[rows], exclusive=exclusive
-            )
-        return result
-
-    last, hours = metrics.headline_rows(examples, labels.timed), task.hours
-    # Labels that change have times of their own, so each reported hour takes those since the last.
-    period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
-    headline = judge(last)
+    judge = Judge(task, examples, trial.risk, site.cohort.stays.patient, labels.timed)
+    overall, last = judge.overall(), judge.last
     if threshold is not None and (stakes := Stakes.of(table.gain, labels, examples)):
-        headline["utility"] = stakes.utility(trial.risk[:, 0], threshold)
-        headline["intervals"]["utility"] = stakes.interval(trial.risk[:, 0], threshold)
-    pooled = examples.value[last].ravel(), trial.risk[last].ravel()
-    by_hour = [period == index for index in range(len(hours))]
+        overall["utility"] = stakes.utility(trial.risk[:, 0], threshold)
+        overall["intervals"]["utility"] = stakes.interval(trial.risk[:, 0], threshold)
     return {
         "task": task.describe(),
         "kind": task.kind,
         "split": split,
-        "hour": None if labels.timed else float(examples.time[last][0] / HOUR),
-        **headline,
+        **overall,
         "excluded": trial.excluded,
-        "outputs": [{"output": name} | judge(last, 1, n) for n, name in enumerate(task.parts)],
-        "by_hour": [
-            {"hour": h} | (headline if (rows == last).all() else judge(rows))
-            for h, rows in zip(hours, by_hour, strict=True)
-        ],
         "subgroups": [
-            {"group": name} | judge(last & rows, _FEWEST_PER_CLASS)
+            {"group": name} | judge.part(last & rows, _FEWEST_PER_CLASS)
             for name, rows in _subgroups(model.schema, trial.static)
             if (last & rows).any()
         ],
@@ -106,8 +80,6 @@ def evaluate(
             for name, score in table.scores(compare).items()
         ],
         **_on_the_ward(model, site.cohort, labels, trial),
-        "reliability": metrics.reliability(*pooled),
-        "curves": metrics.curves(*pooled),
         "includes_training_patients": site.trained_on and split == "all",
         "simulated": model.card.provenance.simulated,
     }

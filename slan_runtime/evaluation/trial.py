@@ -40,12 +40,7 @@ class Site:
             labelled_patients(records),
             model.card.cohort,
         )
-        task = model.card.task
-        if (table.kind, len(table.parts)) != (task.kind, len(task.parts)):
-            raise SlanError(
-                f"The model predicts {task.describe()}, which the {table.kind} label "
-                f"{table.outcome!r} does not fit; choose the matching one with --task."
-            )
+        table.require_fits(model.card.task)
         dated = summary.split.by == "random" or records.dated
         split = split_labels(records, summary.split if dated else SplitRule())
         trained_on = split_digest(patients, split) == summary.split_digest

@@ -1,31 +1,20 @@
-"""One stay's readings and model states, kept in step as readings arrive in any order."""
+"""One stay's steps and model states, kept in step as tallies change in any order."""
 
 from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import limits
 from ..timeline.clock import HOUR
-from ..timeline.measurements import DOUBTFUL, Measurements, standing
-from ..timeline.steps import merge_runs, step_number
 from .session import Session, State
+from .tally import Tally
 
 STEPS_PER_CHECKPOINT = 32
-
-
-class Reading(NamedTuple):
-    """One row of `Measurements`."""
-
-    time: int
-    sensor: int
-    value: float
-    revision: int
-    delay: int
 
 
 class Cursor(NamedTuple):
@@ -58,53 +47,51 @@ class Cursor(NamedTuple):
 
 
 class Course:
-    """The readings are the truth, and the cursors a cache. It holds what comes after `origin`."""
+    """It holds the steps that come after `origin`."""
 
     def __init__(self, session: Session, origin: Cursor) -> None:
         self._session, self._schema = session, session.schema
-        self._resolution = session.resolution
         self._nothing = np.full((1, session.sensors), np.nan, np.float32)
-        self._readings: dict[int, set[Reading]] = {}
         self._numbers: list[int] = []
+        self.tallies: dict[int, Tally] = {}
         self.cursors = [origin]
         """The last two serve the next step and the open one; checkpoints serve late results."""
 
-    def add(self, readings: Iterable[Reading]) -> None:
-        for reading in readings:
-            number = step_number(reading.time, self._resolution)
-            if number not in self._readings:
-                count = self.cursors[0].taken + len(self._numbers) + 1
-                limits.require_at_most(
-                    count, limits.STEPS_PER_STAY, "A stay's number of steps", "discharge it"
-                )
-                bisect.insort(self._numbers, number)
-                self._readings[number] = set()
-            while self.cursors[-1].number >= number:
-                self.cursors.pop()
-            self._readings[number].add(reading)
+    def put(self, number: int, tally: Tally) -> None:
+        """A new step, or one that has changed."""
+        if number not in self.tallies:
+            count = self.cursors[0].taken + len(self._numbers) + 1
+            limits.require_at_most(
+                count, limits.STEPS_PER_STAY, "A stay's number of steps", "discharge it"
+            )
+            bisect.insort(self._numbers, number)
+        self.tallies[number] = tally
+        while self.cursors[-1].number >= number:
+            self.cursors.pop()
 
     def catch_up(self) -> Iterator[Cursor]:
-        """Take the steps that new readings have changed, and yield each that has a valid one."""
+        """Take the steps from the first that has changed."""
         cursors = self.cursors
         for number in self._numbers[cursors[-1].taken - cursors[0].taken :]:
             cursors.append(self._advance(cursors[-1], number))
             if len(cursors) > 3 and cursors[-3].taken % STEPS_PER_CHECKPOINT:
                 del cursors[-3]
-            if cursors[-1].time != cursors[-2].time:
-                yield cursors[-1]
+            yield cursors[-1]
 
     def _advance(self, before: Cursor, number: int) -> Cursor:
-        balance = before.balance.copy()
-        time, merged = self._merge(self._readings[number], balance)
-        if not merged:
+        tally, balance = self.tallies[number], before.balance.copy()
+        for sensor, count in tally.balance.items():
+            balance[sensor] = balance.get(sensor, 0) + count
+        if not (merged := tally.merged(self._schema)):
             return before._replace(number=number, taken=before.taken + 1, balance=balance)
+        time = max(merged)[0]
         values, static, seen, series = (
             self._nothing.copy(),
             before.static,
             before.seen,
             self._session.sensors,
         )
-        for sensor, value in merged.items():
+        for _, sensor, value in merged:
             if sensor < series:
                 values[0, sensor] = value
                 seen |= 1 << sensor
@@ -117,34 +104,3 @@ class Course:
         )
         risks, spreads = risk.tolist()[0], spread[0].tolist()[0] if spread else before.spreads
         return Cursor(number, before.taken + 1, time, risks, spreads, seen, balance, static, state)
-
-    def _merge(
-        self, readings: set[Reading], balance: dict[int, int]
-    ) -> tuple[int, dict[int, float]]:
-        """A step's time and its value for each input. Its readings are counted into `balance`."""
-        alone = {r.sensor: r.value for r in readings if not r.revision and r.value != DOUBTFUL}
-        if len(alone) == len(readings):  # nothing to rank and nothing to merge
-            for sensor in alone:
-                balance[sensor] = balance.get(sensor, 0) + 1
-            return max(readings).time, alone
-        rows = standing(as_measurements(readings), self._schema)
-        valid = rows.value != DOUBTFUL
-        for sensor, counts in zip(rows.sensor.tolist(), valid.tolist(), strict=True):
-            balance[sensor] = balance.get(sensor, 0) + (1 if counts else -1)
-        rows = rows[valid]
-        _, sensors, values = merge_runs(rows.stay, rows.sensor, rows.value, self._schema)
-        return int(rows.time.max(initial=0)), dict(
-            zip(sensors.tolist(), values.tolist(), strict=True)
-        )
-
-
-def as_measurements(readings: Iterable[Reading], stay: int = 0) -> Measurements:
-    time, sensor, value, revision, delay = tuple(zip(*readings, strict=True)) or ((),) * 5
-    return Measurements(
-        np.full(len(time), stay, np.int32),
-        np.array(time, np.int64),
-        np.array(sensor, np.int32),
-        np.array(value, np.float32),
-        np.array(revision, np.int8),
-        np.array(delay, np.int64),
-    )

@@ -5,22 +5,22 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import SlanError
 from ..readers.naming import split_pair
 from ..readers.numbers import number, word
 from ..readers.records import OUTSIDE
 from ..readers.times import TimeStyle, parse_time
-from ..readers.values import IMPOSSIBLE, MISSING, UNREADABLE, source
+from ..readers.values import interpret
 from ..readers.vocabulary import REVISIONS
 from ..schema.sensors import name_key
 from ..timeline.account import listing
 from ..timeline.clock import HOUR, Clock
-from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Revision
+from ..timeline.measurements import Revision
+from ..timeline.steps import step_number
 from .card import STATUSES, UNIT_UNCLEAR
-from .course import Course, Cursor, Reading
+from .course import Course, Cursor
 from .session import Session
+from .tally import Reading, Tally
 
 Time = float | dt.timedelta | dt.datetime | str
 _STYLE = TimeStyle()
@@ -51,6 +51,9 @@ class Patient:
         self._levels, self._outputs = self._card.levels, self._card.task.outputs
         self._start, self._clock = _parse_time(admitted)
         self._course = Course(session, Cursor.new(session))
+        self._resolution = session.resolution
+        self._readings: dict[int, dict[tuple[int, int], set[Reading]]] = {}
+        """By step, then by time and sensor."""
 
     def update(
         self,
@@ -79,7 +82,8 @@ class Patient:
                     left_out[name] = fault or OUTSIDE
                 if since >= 0 and (revision > 0 or value == value):
                     readings.append(Reading(since, sensor, value, revision, delay))
-        self._course.add(readings)
+        if readings:
+            self._add(readings)
         for _ in self._course.catch_up():
             pass
 
@@ -89,7 +93,7 @@ class Patient:
         if cursor.unclear:
             risks = spreads = [math.nan] * len(risks)
             code = UNIT_UNCLEAR
-        lead = int(self._card.task.lead(np.array([risks]))[0]) if len(risks) > 1 else 0
+        lead = self._card.task.lead_of(risks)
         return Result(
             self._clock.moment(self._start + latest),
             latest / HOUR,
@@ -101,6 +105,22 @@ class Patient:
             left_out,
         )
 
+    def _add(self, readings: list[Reading]) -> None:
+        """Readings of one time. Their step is tallied afresh only if one of them has a rival."""
+        number, contested = step_number(readings[0].time, self._resolution), False
+        tally = self._course.tallies.get(number) or Tally()
+        self._course.put(number, tally)
+        groups = self._readings.setdefault(number, {})
+        for reading in readings:
+            if rivals := groups.get(reading[:2]):
+                contested |= reading not in rivals
+                rivals.add(reading)
+            else:
+                groups[reading[:2]] = {reading}
+                tally.add(reading, self._schema)
+        if contested:
+            self._course.put(number, Tally.of(set().union(*groups.values()), self._schema))
+
     def _since_start(self, time: Time) -> int:
         moment, clock = _parse_time(time)
         self._clock.shared_with(clock, "This patient's times")
@@ -108,19 +128,14 @@ class Patient:
 
     def _interpret(self, name: str, cell: Any) -> list[tuple[int, float, str]]:
         """The sensor, its value and why that is not valid; several such for a pressure pair."""
-        if (found := source(self._schema, name)) is None:
-            if parts := split_pair(name, word(cell)):
-                return [reading for part in parts for reading in self._interpret(*part)]
-            raise SlanError(
-                f"{name!r} is no input of this model. It takes: {listing(self._schema.names, 60)}."
-            )
         given, text = number(cell)
-        value = found.word(text) if text else float(found.value(given))
-        if value == value:
-            return [(found.index, value, IN_DOUBT if value == DOUBTFUL else "")]
-        return [
-            (found.index, value, UNREADABLE if text else MISSING if given != given else IMPOSSIBLE)
-        ]
+        if found := interpret(self._schema, name, given if given == given else text):
+            return [found]
+        if parts := split_pair(name, word(cell)):
+            return [reading for part in parts for reading in self._interpret(*part)]
+        raise SlanError(
+            f"{name!r} is no input of this model. It takes: {listing(self._schema.names, 60)}."
+        )
 
 
 def _parse_time(time: Time) -> tuple[int, Clock]:

@@ -37,6 +37,9 @@ class Risks(Columns):
 class Scores:
     """Each stay has at least one row. With no valid reading, or an unclear unit, it has no risk."""
 
+    newest: np.ndarray | None = None
+    """[stays, inputs] the latest readings, where the measurements come merged into steps."""
+
     def __init__(
         self,
         session: Session,
@@ -146,7 +149,29 @@ class Scores:
 
     @functools.cached_property
     def effects(self) -> Drivers:
-        return find_drivers(self.session, self.readings, self.risks.risk[self.latest])
+        found = find_drivers(self.session, self.readings, self.risks.risk[self.latest])
+        return (
+            found
+            if self.newest is None
+            else found.replace(value=self.newest[found.stay, found.sensor])
+        )
+
+    def strongest(self, stay: int) -> list[dict[str, Any]]:
+        """The drivers that are worth showing, ready for JSON."""
+        found = self.effects.strongest(stay, raising=5, lowering=3)
+        sensors = [self.schema.inputs[index] for index in found.sensor]
+        return [
+            {
+                "sensor": sensor.name,
+                "effect": round(float(effect), 6),
+                "value": float(f"{value:.7g}"),
+                "shown": sensor.show(value),
+                "hours": round(float(time / HOUR), 7),
+            }
+            for sensor, effect, value, time in zip(
+                sensors, found.effect, found.value, found.time, strict=True
+            )
+        ]
 
     def drivers(self) -> pd.DataFrame:
         """By stay, from what raises the latest risk most to what lowers it most."""

@@ -55,6 +55,13 @@ class LabelTable:
     limits: tuple[str, ...] = ()
     """What a model's user should know about the data."""
 
+    def require_fits(self, task: Task) -> None:
+        if (self.kind, len(self.parts)) != (task.kind, len(task.parts)):
+            raise SlanError(
+                f"The model predicts {task.describe()}, which the {self.kind} label "
+                f"{self.outcome!r} does not fit; choose the matching one with --task."
+            )
+
     def placed_in(self, stays: StayTable) -> LabelTable:
         """A label that has a time and names no stay belongs to the stay that went on then."""
         time, clock = cells.times(self.sheet, "time")

@@ -1,7 +1,9 @@
 """From what a site calls a value to the sensor and unit that a model knows it by."""
 
+import itertools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import SlanError
@@ -12,6 +14,8 @@ from .vocabulary import BLOOD, PAIRS
 
 IGNORED = "(ignored) "
 """Put before a name that is known to be no input, whatever it resembles."""
+MDC = "MDC:"
+"""Put before a monitor's numeric code, which a site's own numbers could otherwise be taken for."""
 _LOINC = re.compile(r"\d{1,7}-\d")
 _PAIR = re.compile(r"([^/()]*)/([^/()]*?)\s*(?:\((.*)\))?\s*(?:mm ?Hg)?", re.IGNORECASE)
 
@@ -29,7 +33,7 @@ class Namer:
     """A code outranks a name, and the site file outranks the package."""
 
     def __init__(self, site: Site, known: Schema) -> None:
-        self._site, self._known = site, known
+        self._site, self.known = site, known
         self._units = {self.sensor(sensor): unit for sensor, unit in site.units.items()}
         self._mapped = {self.sensor(meaning.sensor) for meaning in site.meanings.values()}
         self._categories = {
@@ -54,13 +58,13 @@ class Namer:
                 return self._with_unit(
                     meaning, label.unit or (named_unit if key == keys[-1] else "")
                 )
-            if key == name_key(label.code) and self._known.find(label.code):
+            if key == name_key(label.code) and self.known.find(label.code):
                 return self._with_unit(Meaning(label.code), label.unit)
         if not label.name:
             return label.code, site.spelling(label.unit)
 
-        found = self._known.find(label.name)
-        sensor = self._known.inputs[found[0]] if found else None
+        found = self.known.find(label.name)
+        sensor = self.known.inputs[found[0]] if found else None
         if sensor and label.code and sensor.name in self._mapped:
             return (
                 IGNORED + f"{label.name} {label.code}",
@@ -81,18 +85,45 @@ class Namer:
         specimen = "" if name_key(label.specimen) in BLOOD else label.specimen
         self._covered[sensor.name if sensor else label.name].add(f"{label.code} {specimen}".strip())
         if found and found[1] and not label.unit:
-            return self._with_unit(Meaning(self._known.names[found[0]]), found[1])
+            return self._with_unit(Meaning(self.known.names[found[0]]), found[1])
         return self._with_unit(Meaning(label.name), label.unit)
+
+    def coded(self, codes: Sequence[str], specimen: str, unit: str) -> tuple[str, str]:
+        """As a call, for a message's value. Codes alone decide, since displays are free text."""
+        site = self._site
+        for code in codes:
+            for key in map(name_key, (f"{code}|{specimen}", code, code.removeprefix(MDC))):
+                if key in site.ignored:
+                    return IGNORED + code, ""
+                if meaning := site.meanings.get(key):
+                    return self._with_unit(meaning, unit)
+        for code, schema in itertools.product(codes, (self.known, icu_schema())):
+            if found := schema.find(code):
+                sensor = schema.inputs[found[0]]
+                # A standard code says what the specimen is, and a local one such as PH does not.
+                if sensor.blood and code not in sensor.codes and name_key(specimen) not in BLOOD:
+                    return f"{IGNORED}{code}|{specimen}", ""
+                return self._with_unit(Meaning(sensor.name), unit or found[1])
+        return next(iter(codes), ""), site.spelling(unit)
+
+    def standard(self, name: str) -> str:
+        """The sensor's own name, if it is known."""
+        found = self.known.find(name)
+        return self.known.names[found[0]] if found and not found[1] else name
 
     def knows(self, column: str) -> bool:
         return (
-            bool(self._known.find(column))
+            bool(self.known.find(column))
             or name_key(column) in self._site.meanings
             or name_key(column) in PAIRS
         )
 
     def category(self, name: str, word: str) -> str:
-        return self._categories.get((self.sensor(name), name_key(word)), word)
+        return (
+            self._categories.get((self.sensor(name), name_key(word)), word)
+            if self._categories
+            else word
+        )
 
     def require_known_targets(self, schema: Schema) -> None:
         """A misspelt sensor in the site file would leave its line without effect."""
@@ -126,8 +157,8 @@ class Namer:
         return meaning.sensor, unit or self._units.get(self.sensor(meaning.sensor), "")
 
     def sensor(self, name: str) -> str:
-        found = self._known.find(name)
-        return self._known.inputs[found[0]].name if found else name_key(name)
+        found = self.known.find(name)
+        return self.known.inputs[found[0]].name if found else name_key(name)
 
 
 def split_pair(name: str, text: str) -> list[tuple[str, str]] | None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,21 @@ from ..errors import SlanError
 from ..timeline.arrays import Columns, repeated
 from . import cells
 from .sheets import Sheet, constant
+
+Value = float | str
+"""A number, or else a text, which is empty where the value is missing."""
+
+
+class Row(NamedTuple):
+    """One of `Rows`, as a message gives it and the store keeps it."""
+
+    time: int
+    stay: str
+    name: str
+    value: Value
+    unit: str
+    revision: int
+    delay: int
 
 
 @dataclass(frozen=True)
@@ -29,9 +45,11 @@ class Rows(Columns):
     delay: np.ndarray
     file: pd.Categorical
     line: np.ndarray
+    """In a file of messages, the message's number with a minus sign, or zero."""
 
     def where(self, row: int) -> str:
-        return f"{self.file[row]}, line {self.line[row]}"
+        file, line = self.file[row], self.line[row]
+        return f"{file}, {'line' if line > 0 else 'message'} {abs(line)}" if line else str(file)
 
     def describe(self, row: int) -> str:
         value = self.text[row] or f"{self.number[row]:g}"

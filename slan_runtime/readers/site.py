@@ -48,6 +48,10 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     categories: dict[str, dict[str, str]] = {}
     """A sensor, to its local words and the category that each stands for."""
     stays: StayEvents | None = None
+    wards: tuple[str, ...] = ()
+    """If any are named, a feed's stay starts and ends as the patient enters and leaves these."""
+    statuses: dict[str, Literal["preliminary", "final", "corrected", "withdrawn"]] = {}
+    """What a value of HL7's OBX-11 means here."""
 
     def __post_init__(self) -> None:
         if unknown := self.columns.keys() - ALL_ROLES:
@@ -75,6 +79,10 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     @functools.cached_property
     def ignored(self) -> frozenset[str]:
         return frozenset(map(name_key, self.ignore))
+
+    def category(self, sensor: str, local: str) -> str | None:
+        words = next((w for s, w in self.categories.items() if name_key(s) == name_key(sensor)), {})
+        return next((own for word, own in words.items() if name_key(word) == name_key(local)), None)
 
     def spelling(self, unit: str) -> str:
         return next(

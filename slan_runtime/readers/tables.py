@@ -16,7 +16,9 @@ from . import cells
 from .datasets.adapter import Adapter
 from .datasets.known import for_folder, for_sheet
 from .delimited import read_sheets
+from .feeds.stored import Feeds
 from .files import STANDARD_INPUT, File, read_files
+from .labels import LabelTable, read_label_table
 from .layouts import read_rows
 from .naming import Namer
 from .records import Records
@@ -37,6 +39,7 @@ class Reader:
     def __init__(self, known: Schema, account: Account, site: SiteFile = None) -> None:
         self._account, self._site = account, Site.read(site)
         self.namer = Namer(self._site, known)
+        self.feeds = Feeds(self.namer, self._site, account)
         self._adapter = self._plain = Adapter(self._site, account, None, None)
 
     def records(
@@ -89,21 +92,33 @@ class Reader:
             part, own = read_rows(sheet, self.namer, self._account, guess=guess)
             clock = cells.common_clock(f"{sheet.name} and the files before it", clock, own)
             parts.append(part)
+        parts += self.feeds.rows()
+        clock = cells.common_clock("The tables and the messages", clock, self.feeds.message.clock)
         if not sum(map(len, parts)):
             names = listing(table for table in tables if isinstance(table, (str, Path)))
-            raise NoMeasurements(
-                f"{names or 'The table'}: there are no measurements; add at least one row."
-            )
+            problem = f"{names or 'The table'}: there are no measurements; add at least one row."
+            raise NoMeasurements(" ".join([problem, *self._account.lines()[1:]]))
         return Rows.concatenate(parts), clock or Clock.ELAPSED
 
     def stays(
-        self, table: Table | None, labels: Sequence[str] = (), *, guess: bool = True
+        self,
+        table: Table | None,
+        labels: Sequence[str] = (),
+        *,
+        guess: bool = True,
+        with_feeds: bool = True,
     ) -> StayTable | None:
         """That table without the `labels` columns, or else the stays of the data that was read."""
         if (sheet := self._adapter.stays(self._one_table(table, "--stays"))) is None:
-            return None
+            return self.feeds.stays() if with_feeds else None
         features = [column for column in sheet.others if column not in labels]
         return read_stay_table(sheet, features, self.namer, guess=guess)
+
+    def labels(self, table: Table, outcome: str | None, expected: Task) -> LabelTable:
+        """A labels table on its own."""
+        sheet = self._one_table(table, "--labels")
+        assert sheet is not None, "a table was given"
+        return read_label_table(sheet, outcome, expected)
 
     def _measurements(
         self, tables: Sequence[Table], skip: Sequence[Table | None]
@@ -148,10 +163,10 @@ class Reader:
     ) -> Iterator[Sheet]:
         skipped = [Path(table) for table in skip if isinstance(table, (str, Path))]
         paths = [Path(table) for table in tables if isinstance(table, (str, Path))]
-        yield from read_sheets(read_files(paths, skipped), self._site, self._account)
-        yield from read_sheets(
-            (t for t in tables if isinstance(t, File)), self._site, self._account
+        files = itertools.chain(
+            read_files(paths, skipped), (t for t in tables if isinstance(t, File))
         )
+        yield from read_sheets(self.feeds.without_messages(files), self._site, self._account)
         yield from (Sheet.of(t, "table", self._site) for t in tables if isinstance(t, pd.DataFrame))
 
 

@@ -18,7 +18,7 @@ from ..timeline.clock import NEVER
 from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
 from .naming import IGNORED
 from .numbers import number_and_unit
-from .rows import Rows
+from .rows import Rows, Value
 from .vocabulary import FLAGS, UNCLEAR
 
 UNKNOWN = "that are no input of the model"
@@ -84,6 +84,20 @@ def source(schema: Schema, name: str, unit: str = "") -> Source | None:
     return Source(index, sensor, unit_key(unit), *sensor.conversion(unit))
 
 
+def interpret(
+    schema: Schema, name: str, given: Value, unit: str = ""
+) -> tuple[int, float, str] | None:
+    """One value's input, its number, and why that is not valid, if so. None for an unknown name."""
+    if (found := source(schema, name, unit)) is None:
+        return None
+    if isinstance(given, str):
+        value, fault = (found.word(given), UNREADABLE) if given else (math.nan, MISSING)
+    else:
+        value, fault = float(found.value(given)), IMPOSSIBLE
+    return found.index, value, fault if value != value else IN_DOUBT if value == DOUBTFUL else ""
+
+
+@functools.lru_cache(maxsize=4096)
 def refuse_near_miss(schema: Schema, name: str) -> None:
     """For a name that is no input. Scoring without a sensor that was meant would be wrong."""
     if name.startswith(IGNORED) or schema.is_lookalike(name) or icu_schema().find(name):

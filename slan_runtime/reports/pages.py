@@ -1,5 +1,6 @@
 """The two pages: patients' risks, and a model card."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,19 +39,27 @@ class _Driver:
     plot: Plot | None
 
 
-def patient_page(scores: Scores) -> str:
-    """A section per stay, first those with no risk, then the highest."""
+def patient_page(scores: Scores, warnings: Sequence[str] = (), alert: str | None = None) -> str:
+    """A section per stay, first those with no risk, then the highest.
+
+    A server adds its `warnings`, and the `alert` that it holds for the one stay.
+    """
     if len(scores.stays) > MOST_PATIENTS:
         raise SlanError(
             f"A report holds at most {MOST_PATIENTS} stays, and there are "
             f"{len(scores.stays):,}; score a ward at a time."
         )
     latest = scores.table(last=True)
+    latest = latest.assign(alert=alert) if alert else latest
     order = np.argsort(-latest["risk"].fillna(2).to_numpy(), kind="stable")
     stays = [latest.iloc[row].to_dict() | _course(scores, row) for row in order]
     template = _TEMPLATES.get_template("patients.html")
     return template.render(
-        card=scores.card, digest=scores.session.digest, stays=stays, account=scores.account.lines()
+        card=scores.card,
+        digest=scores.session.digest,
+        stays=stays,
+        warnings=warnings,
+        account=scores.account.lines() * bool(scores.account.read),
     )
 
 

@@ -116,9 +116,8 @@ class Schema:
         self.names = [sensor.name for sensor in self.inputs]
         self.series = tuple(sensor for sensor in self.inputs if not sensor.static)
         self.static = self.inputs[len(self.series) :]
-        self.merge_rules = np.array(
-            [get_args(Merge).index("last" if s.static else s.merge) for s in self.inputs]
-        )
+        self.merges = ["last" if sensor.static else sensor.merge for sensor in self.inputs]
+        self.merge_rules = np.array([get_args(Merge).index(rule) for rule in self.merges])
         numbered = list(enumerate(self.inputs))
         self._index = {name_key(a): i for i, s in numbered for a in (*s.aliases, *s.codes)}
         self._index |= {name_key(s.name): i for i, s in numbered}
@@ -148,7 +147,7 @@ class Schema:
     def resembling(self, name: str) -> Sensor | None:
         """The input of which an unknown `name` looks like a misspelling."""
         key = name_key(split_unit(name)[0])
-        if not re.search(r"[^\W\d]", key):  # a bare code is no misspelling
+        if not re.search(r"[^\W\d]", key.removeprefix("mdc:")):  # a bare code is no misspelling
             return None
         close = difflib.get_close_matches(
             key, self._index, n=1, cutoff=0.85 if len(key) > 6 else 0.8
@@ -163,6 +162,7 @@ def split_unit(name: str) -> tuple[str, str]:
     return (parts[1], parts[2]) if parts else (name, "")
 
 
+@functools.lru_cache(maxsize=8192)
 def name_key(name: str) -> str:
     """A name without case and spacing. Signs stay: "CD4+" is not "CD4-", nor "Neut %" "Neut #"."""
     return re.sub(
@@ -170,6 +170,7 @@ def name_key(name: str) -> str:
     ).casefold()
 
 
+@functools.lru_cache(maxsize=1024)
 def unit_key(unit: str) -> str:
     key = (
         re.sub(r"[\s\[\]]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))

@@ -83,6 +83,9 @@ class Task(msgspec.Struct, frozen=True):
         """The output that stands for each of risks [n, outputs]: the likeliest class, or 0."""
         return risks.argmax(1) if self.exclusive else np.zeros(len(risks), int)
 
+    def lead_of(self, risks: list[float]) -> int:
+        return int(self.lead(np.array([risks]))[0]) if len(risks) > 1 else 0
+
     @property
     def hours(self) -> list[float]:
         """The hours at which results are reported."""

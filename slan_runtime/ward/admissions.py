@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ..errors import SlanError
+from ..readers.rows import Row
 from ..timeline.clock import NEVER
-from .store import Row, Stay, Store
+from .store import Stay, Store
 
 
 def declare(store: Store, stay: Stay, explicit_name: bool) -> Stay:

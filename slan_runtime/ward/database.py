@@ -19,17 +19,15 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or "The store")
-        if path:  # SQLite gives its journal the mode of the file.
+        if path:  # SQLite gives its log the mode of the file.
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         with self._explained():
             self._connection = sqlite3.connect(
                 path.resolve() if path else ":memory:", _WAIT_SECONDS, isolation_level=None
             )
             self.execute, self.executemany = self._connection.execute, self._connection.executemany
-            # EXTRA also syncs the journal's removal, which is the moment of a commit. A rollback
-            # journal, unlike a write-ahead log, leaves no second copy of an erased patient.
             for pragma in (
-                "synchronous = EXTRA",
+                "synchronous = FULL",
                 "fullfsync = ON",
                 "secure_delete = ON",
                 "foreign_keys = ON",
@@ -39,20 +37,46 @@ class Database:
             self._create_or_check()
         if path and path.stat().st_mode & 0o077:
             path.chmod(0o600)
+        with self._explained():  # With a log, a commit takes one sync and no reader delays it.
+            self.execute("PRAGMA journal_mode = WAL")
+
+    @property
+    def changes(self) -> int:
+        """How many rows have been written so far."""
+        return self._connection.total_changes
 
     def close(self) -> None:
         self._connection.close()
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, writing: bool = True) -> Iterator[None]:
         """On disk when the block ends, or not at all. Other writers wait their turn."""
         with self._explained():
-            self.execute("BEGIN IMMEDIATE")
+            self.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             try:
                 yield
                 self._connection.commit()
             finally:
                 self._connection.rollback()
+
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Within a transaction: a block that raises is undone, and the rest goes on."""
+        self.execute("SAVEPOINT part")
+        try:
+            yield
+        except sqlite3.DatabaseError:
+            raise  # which ends the whole transaction
+        except BaseException:
+            self.execute("ROLLBACK TO part")
+            self.execute("RELEASE part")
+            raise
+        self.execute("RELEASE part")
+
+    def empty_log(self) -> None:
+        """So that no earlier state of the file remains in it."""
+        with self._explained():
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _create_or_check(self) -> None:
         application, version = (

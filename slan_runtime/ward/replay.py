@@ -1,68 +1,165 @@
 """A stored stay through a model, from the latest cached state that its new rows leave valid."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from ..errors import SlanError
-from ..inference.course import STEPS_PER_CHECKPOINT, Course, Cursor, Reading, as_measurements
+from ..inference.course import STEPS_PER_CHECKPOINT, Course, Cursor
 from ..inference.session import Session
-from ..readers.values import source
+from ..inference.tally import Reading, Tally
+from ..readers.rows import Row
+from ..readers.values import interpret
 from ..timeline.clock import NEVER, Clock
-from ..timeline.measurements import DOUBTFUL, Revision, resolve
+from ..timeline.measurements import DOUBTFUL, Revision
 from ..timeline.steps import step_number
-from .store import Row, Stay, Store
+from .store import Stay, Store
+
+_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
+_decode_tally = msgspec.msgpack.Decoder(Tally).decode
+
+
+class Step(NamedTuple):
+    """What the model gave at a step, as it stands after every revision so far."""
+
+    time: int
+    risks: list[float]
+    spreads: list[float]
+    sensors_seen: int
 
 
 class Replay:
+    """It keeps the tables `steps` and `cursors`, inside its caller's transaction."""
+
     def __init__(self, session: Session, store: Store) -> None:
         self._session, self._schema, self._store = session, session.schema, store
-        self._find = functools.lru_cache(4096)(session.schema.find)
-        self._execute, self._new = store.database.execute, Cursor.new(session)
+        self._execute, self._many = store.database.execute, store.database.executemany
+        self._new, self._length = Cursor.new(session), max(session.resolution, 1)
 
-    def run(self, stay: Stay, clock: Clock, changed: int) -> tuple[list[Cursor], Cursor]:
-        """The steps from the time `changed` on, or else the latest; and the stay's last cursor."""
-        start, model = stay.start, self._session.digest
-        if start is None or stay.model != model or changed <= start:
+    def is_current(self, stay: Stay) -> bool:
+        return stay.model == self._session.digest
+
+    def run(
+        self, stay: Stay, clock: Clock, rows: Sequence[Row] = (), *, novel: bool = False
+    ) -> Cursor:
+        """Take in these stored rows, and return the last cursor. `novel` tells that all are new."""
+        times, start = {row.time for row in rows} - {NEVER}, stay.start
+        if start is None or not self.is_current(stay) or min(times, default=NEVER) <= start:
             start = self._hour_zero(stay, clock)
-        if start is None:  # Until a valid reading sets hour 0, no cursor is worth trusting later.
-            start, model = next((row.time for row in self._store.rows(stay)), 0), ""
-        first = step_number(max(changed - start, 0), self._session.resolution)
-        fresh = (start, model) != (stay.start, stay.model) or not model
-        if fresh:
-            stay.start, stay.model = start, model
-            self._store.save(stay)
-        self._execute(
-            "DELETE FROM cursors WHERE stay = ? AND number >= ?", [stay.id, 0 if fresh else first]
+        if start is None or start != stay.start or not self.is_current(stay):
+            self._restart(stay, start)
+            changed = self._tallies(stay, 0, NEVER)
+        elif novel and len(times) == 1 and (added := self._added(stay, rows)):
+            changed = added
+        else:
+            changed = {}
+            for number in {self._number(stay, time) for time in times if time >= start}:
+                changed |= {number: Tally()} | self._tallies(stay, number, number + 1)
+        return self._catch_up(stay, changed)
+
+    def steps(self, stay: Stay, since: int = -NEVER, most: int = -1) -> list[Step]:
+        """The last `most` steps with a valid reading, from the one that holds the time `since`."""
+        found = self._execute(
+            "SELECT result FROM steps WHERE stay = ? AND number >= ? AND result NOT NULL "
+            "ORDER BY number DESC LIMIT ?",
+            [stay.id, self._number(stay, since), most],
+        ).fetchall()
+        return [Step(*_decode(result)) for (result,) in reversed(found)]
+
+    def tallies(self, stay: Stay, first: int = 0, stop: int = NEVER) -> dict[int, Tally]:
+        query = "SELECT number, tally FROM steps WHERE stay = ? AND number >= ? AND number < ?"
+        return {n: _decode_tally(t) for n, t in self._execute(query, [stay.id, first, stop])}
+
+    def readings(self, stay: Stay, since: int = 0, until: int = NEVER) -> Iterator[Reading]:
+        """In time order, between these milliseconds after hour 0."""
+        assert stay.start is not None, "a stay has an hour 0 once it has run"
+        facts = (
+            [Row(stay.start, "", *fact, 0) for fact in self._store.facts(stay)]
+            if since == 0
+            else []
         )
+        rows = self._store.rows(stay, stay.start + since, stay.start + until)
+        return self._interpret(itertools.chain(facts, rows), stay.start)
+
+    def _number(self, stay: Stay, time: int) -> int:
+        return step_number(time - (stay.start or 0), self._length)
+
+    def _restart(self, stay: Stay, start: int | None) -> None:
+        # Until a valid reading sets hour 0, nothing that is cached is worth trusting later.
+        stay.model = "" if start is None else self._session.digest
+        stay.start = (
+            next((row.time for row in self._store.rows(stay)), 0) if start is None else start
+        )
+        self._store.save(stay)
+        for table in ("steps", "cursors"):
+            self._execute(f"DELETE FROM {table} WHERE stay = ?", [stay.id])
+
+    def _tallies(self, stay: Stay, first: int, stop: int) -> dict[int, Tally]:
+        """From the rows."""
+        readings = self.readings(stay, first * self._length, min(stop * self._length, NEVER))
+        by_step = itertools.groupby(
+            readings, lambda reading: step_number(reading.time, self._length)
+        )
+        return {number: Tally.of(list(own), self._schema) for number, own in by_step}
+
+    def _added(self, stay: Stay, rows: Sequence[Row]) -> dict[int, Tally]:
+        """The stored tally with these new rows of one time, unless any of them has a rival."""
+        assert stay.start is not None
+        time, number = rows[0].time, self._number(stay, rows[0].time)
+        if time < stay.start or any(row.time != time for row in rows):
+            return {}
+        own, tally = (
+            list(self._interpret(rows, stay.start)),
+            self.tallies(stay, number, number + 1).get(number, Tally()),
+        )
+        present = [r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)]
+        if any(present.count(reading.sensor) > 1 for reading in own):
+            return {}
+        for reading in own:
+            tally.add(reading, self._schema)
+        return {number: tally}
+
+    def _catch_up(self, stay: Stay, changed: dict[int, Tally]) -> Cursor:
+        first = min(changed, default=NEVER)
+        self._execute("DELETE FROM cursors WHERE stay = ? AND number >= ?", [stay.id, first])
         cached = self._execute(
             "SELECT content FROM cursors WHERE stay = ? ORDER BY number DESC LIMIT 1", [stay.id]
         ).fetchone()
-
-        course = Course(self._session, self._decode(cached[0]) if cached else self._new)
-        course.add(
-            self.readings(stay, (course.cursors[0].number + 1) * max(self._session.resolution, 1))
+        origin = self._cursor(cached[0]) if cached else self._new
+        course, tallies = (
+            Course(self._session, origin),
+            self.tallies(stay, origin.number + 1) | changed,
         )
-        steps = [
-            cursor._replace(state=[], balance={})
-            for cursor in course.catch_up()
-            if cursor.number >= first
-        ]
-        self._cache(stay, course.cursors)
-        now = course.cursors[-1]
-        return steps or [now] * (now.time >= 0), now
-
-    def readings(self, stay: Stay, since: int = 0) -> Iterator[Reading]:
-        """From `since` milliseconds after hour 0."""
-        assert stay.start is not None, "a stay has an hour 0 once it has run"
-        facts = [Row(stay.start, "", *fact, 0) for fact in self._store.facts(stay)] * (since == 0)
-        return self._interpret(
-            itertools.chain(facts, self._store.rows(stay, stay.start + since)), stay.start
+        for number, tally in sorted(tallies.items()):
+            course.put(number, tally)
+        self._many(
+            "INSERT OR REPLACE INTO steps VALUES (?,?,?,?)",
+            (
+                (
+                    stay.id,
+                    c.number,
+                    _result(c) if tallies[c.number].inputs else None,
+                    _encode(tallies[c.number]),
+                )
+                for c in course.catch_up()
+                if c.number >= first
+            ),
         )
+        # The open step's state would be written at every update, and is one step from the last.
+        if closed := course.cursors[1:-1]:
+            self._execute("DELETE FROM cursors WHERE stay = ? AND NOT checkpoint", [stay.id])
+            self._many(
+                "INSERT INTO cursors VALUES (?,?,?,?)",
+                (
+                    (stay.id, c.number, c.taken % STEPS_PER_CHECKPOINT == 0, _content(c))
+                    for c in closed
+                ),
+            )
+        return course.cursors[-1]
 
     def _hour_zero(self, stay: Stay, clock: Clock) -> int | None:
         if stay.declared and stay.since != -NEVER:
@@ -70,51 +167,35 @@ class Replay:
         if clock is Clock.ELAPSED:
             return 0
         for time, rows in itertools.groupby(self._store.rows(stay), lambda row: row.time):
-            if len(resolve(as_measurements(self._interpret(rows, time)), self._schema)):
+            if Tally.of(list(self._interpret(rows, time)), self._schema).inputs:
                 return time
         return None
 
     def _interpret(self, rows: Iterable[Row], start: int) -> Iterator[Reading]:
-        for row in rows:
-            if (known := self._find(row.name)) is None:
-                continue
+        for time, _, name, given, unit, revision, delay in rows:
             try:
-                found = source(self._schema, row.name, row.unit)
-                assert found, "the schema knows the name"
-                value = (
-                    (found.word(row.value) if row.value else math.nan)
-                    if isinstance(row.value, str)
-                    else float(found.value(row.value))
-                )
+                if not (found := interpret(self._schema, name, given, unit)):
+                    continue
+                sensor, value, _ = found
             except SlanError:  # stored under a model that had no use for it, and so never checked
-                value = DOUBTFUL
-            if row.revision > 0 or value == value:
-                value = math.nan if row.revision == Revision.WITHDRAWAL else value
-                yield Reading(row.time - start, known[0], value, row.revision, row.delay)
+                known = self._schema.find(name)
+                assert known, "only an input's value is ever refused"
+                sensor, value = known[0], DOUBTFUL
+            if revision > 0 or value == value:
+                value = math.nan if revision == Revision.WITHDRAWAL else value
+                yield Reading(time - start, sensor, value, revision, delay)
 
-    def _cache(self, stay: Stay, cursors: list[Cursor]) -> None:
-        self._store.database.executemany(
-            "INSERT INTO cursors VALUES (?,?,?,?)",
-            (
-                (stay.id, c.number, c.taken % STEPS_PER_CHECKPOINT == 0, self._encode(c))
-                for c in cursors[1:]
-            ),
-        )
-        kept = cursors[-2:][0].number
-        self._execute(
-            "DELETE FROM cursors WHERE stay = ? AND NOT checkpoint AND number < ?", [stay.id, kept]
-        )
-
-    def _encode(self, cursor: Cursor) -> bytes:
-        tensors = [tensor.tobytes() for tensor in (cursor.static, *cursor.state)]
-        return msgspec.msgpack.encode([*cursor[:5], hex(cursor.seen), cursor.balance, tensors])
-
-    def _decode(self, content: bytes) -> Cursor:
-        number, taken, time, risks, spreads, seen, balance, tensors = msgspec.msgpack.decode(
-            content
-        )
+    def _cursor(self, content: bytes) -> Cursor:
+        number, taken, time, risks, spreads, seen, balance, tensors = _decode(content)
         likes = zip(tensors, (self._new.static, *self._new.state), strict=True)
-        static, *state = (
-            np.frombuffer(data, like.dtype).reshape(like.shape) for data, like in likes
-        )
+        static, *state = (np.ndarray(like.shape, like.dtype, data) for data, like in likes)
         return Cursor(number, taken, time, risks, spreads, int(seen, 16), balance, static, state)
+
+
+def _result(cursor: Cursor) -> bytes:
+    return _encode(Step(cursor.time, cursor.risks, cursor.spreads, cursor.seen.bit_count()))
+
+
+def _content(cursor: Cursor) -> bytes:
+    tensors = [tensor.tobytes() for tensor in (cursor.static, *cursor.state)]
+    return _encode([*cursor[:5], hex(cursor.seen), cursor.balance, tensors])

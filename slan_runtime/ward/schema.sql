@@ -1,4 +1,4 @@
--- Times are milliseconds on the chart's clock. Tables other than `cursors` are the truth.
+-- Times are milliseconds on the chart's clock. `steps` and `cursors` are caches, and the rest truth.
 
 -- A patient's rows. Elapsed times restart at a readmission, so a discharge closes such a chart.
 CREATE TABLE charts (
@@ -35,7 +35,9 @@ CREATE TABLE stays (
     declared INTEGER NOT NULL,
     discharged INTEGER NOT NULL,
     start INTEGER,  -- hour 0 and the model's digest, as the cursors were made
-    model TEXT
+    model TEXT,
+    place TEXT,  -- NULL unless the stay follows from `events`
+    issued INTEGER NOT NULL  -- whether the chart's last row of `issued` is this stay's current risk
 );
 CREATE INDEX stays_of_chart ON stays (chart);
 CREATE INDEX declared_stays ON stays (name) WHERE declared;
@@ -50,6 +52,51 @@ CREATE TABLE facts (
     unit TEXT NOT NULL,
     revision INTEGER NOT NULL,
     PRIMARY KEY (stay, declared, name, value, unit, revision)
+) WITHOUT ROWID;
+
+-- Movements and static facts from feeds; the columns are those of `Event`.
+CREATE TABLE events (
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    kind TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    stay TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value NOT NULL,
+    origin TEXT NOT NULL,
+    recorded INTEGER NOT NULL,
+    UNIQUE (chart, kind, time, stay, name, value, origin)
+);
+
+-- Identifiers that were merged into another patient.
+CREATE TABLE aliases (
+    patient TEXT PRIMARY KEY,
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE
+);
+
+CREATE TABLE models (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, task BLOB NOT NULL);
+
+-- The audit trail. `start` is the stay's hour 0, and `time` that of its newest reading, if any.
+CREATE TABLE issued (
+    id INTEGER PRIMARY KEY,
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    at INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    time INTEGER,
+    risks BLOB NOT NULL,  -- a MessagePack array, with one for each output
+    status TEXT NOT NULL,
+    alert TEXT NOT NULL,
+    borne_out INTEGER NOT NULL,
+    silent INTEGER NOT NULL,
+    model INTEGER NOT NULL REFERENCES models
+);
+CREATE INDEX issued_of_chart ON issued (chart);
+
+CREATE TABLE steps (
+    stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    result BLOB,
+    tally BLOB NOT NULL,
+    PRIMARY KEY (stay, number)
 ) WITHOUT ROWID;
 
 CREATE TABLE cursors (

@@ -9,20 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from ..errors import SlanError
+from ..readers.feeds.census import Event
+from ..readers.rows import Row, Value
 from ..timeline.clock import NEVER, Clock
 from .database import Database
-
-Value = float | str
-
-
-class Row(NamedTuple):
-    time: int
-    stay: str
-    name: str
-    value: Value
-    unit: str
-    revision: int
-    delay: int
 
 
 @dataclass
@@ -39,6 +29,8 @@ class Stay:
     discharged: bool = False
     start: int | None = None
     model: str | None = None
+    place: str | None = None
+    issued: bool = False
 
     def holds(self, row: Row) -> bool:
         named = not self.by_name or row.stay in (self.name, "" if self.declared else self.name)
@@ -69,7 +61,7 @@ class Store:
     # Each of these three is a transaction of its own.
 
     def patients(self) -> list[Listed]:
-        with self.database.transaction():
+        with self.database.transaction(writing=False):
             charts = self._execute(
                 "SELECT id, patient, clock FROM charts ORDER BY patient, id"
             ).fetchall()
@@ -88,11 +80,9 @@ class Store:
     def discharge(self, patient: str, at: tuple[int, Clock] | None = None) -> None:
         """End the patient's stay at a time, or else just after its last row. Its rows are kept."""
         with self.database.transaction():
-            found = self._execute(
-                "SELECT id, clock FROM charts WHERE patient = ? AND NOT closed", [patient]
-            ).fetchone()
+            found = self.open_chart(patient)
             stays = [stay for stay in self.stays(found[0]) if not stay.discharged] if found else []
-            if not stays:
+            if not found or not stays:
                 raise SlanError(
                     f"{self.database.name} has no admitted patient {patient}; see `slan patients`."
                 )
@@ -109,6 +99,8 @@ class Store:
                 )
                 self.save(stay)
                 self._execute("DELETE FROM cursors WHERE stay = ?", [stay.id])
+                if stay.place is not None:  # or the next event would open it again
+                    self.add_event(stay.chart, Event("discharge", max(stay.until, stay.since + 1)))
             self._execute(
                 "UPDATE charts SET closed = ? WHERE id = ?", [clock is Clock.ELAPSED, found[0]]
             )
@@ -116,20 +108,29 @@ class Store:
     def erase(self, patient: str) -> None:
         """Remove every trace of the patient from the file."""
         with self.database.transaction():
-            if not self._execute("DELETE FROM charts WHERE patient = ?", [patient]).rowcount:
+            chart = (self.open_chart(patient) or [None])[0]
+            if not self._execute(
+                "DELETE FROM charts WHERE patient = ? OR id = ?", [patient, chart]
+            ).rowcount:
                 raise SlanError(
                     f"{self.database.name} has no patient {patient}; see `slan patients`."
                 )
+        self.database.empty_log()
 
     # The rest run inside the caller's.
+
+    def open_chart(self, patient: str) -> tuple[int, str | None] | None:
+        """The id and the clock of the patient's chart, or of the one that it was merged into."""
+        return self._execute(
+            "SELECT id, clock FROM charts WHERE patient = ?1 AND NOT closed UNION ALL "
+            "SELECT id, clock FROM aliases JOIN charts ON id = chart WHERE aliases.patient = ?1",
+            [patient],
+        ).fetchone()
 
     def chart(self, patient: str, clock: Clock | None) -> int:
         """The patient's open chart, made if need be."""
         name = clock and clock.name
-        found = self._execute(
-            "SELECT id, clock FROM charts WHERE patient = ? AND NOT closed", [patient]
-        ).fetchone()
-        if not found:
+        if not (found := self.open_chart(patient)):
             return self._execute(
                 "INSERT INTO charts (patient, clock) VALUES (?, ?) RETURNING id", [patient, name]
             ).fetchone()[0]
@@ -139,22 +140,51 @@ class Store:
             self._execute("UPDATE charts SET clock = ? WHERE id = ?", [name, found[0]])
         return found[0]
 
-    def add_rows(self, chart: int, rows: Iterable[Row]) -> None:
-        self.database.executemany(
-            "INSERT OR IGNORE INTO rows VALUES (?,?,?,?,?,?,?,?)", ((chart, *row) for row in rows)
+    def patient_in(self, chart: int) -> str:
+        return self._execute("SELECT patient FROM charts WHERE id = ?", [chart]).fetchone()[0]
+
+    def merge(self, old: int, new: int) -> None:
+        """Move all that one chart holds to another. Its stays follow from the events again."""
+        for table in ("rows", "events", "issued", "aliases"):
+            self._execute(f"UPDATE OR IGNORE {table} SET chart = ? WHERE chart = ?", [new, old])
+        self._execute("INSERT INTO aliases SELECT patient, ? FROM charts WHERE id = ?", [new, old])
+        self._execute("DELETE FROM charts WHERE id = ?", [old])
+        self._execute("UPDATE stays SET model = NULL WHERE chart = ?", [new])
+
+    def add_event(self, chart: int, event: Event) -> bool:
+        """Returns whether that may change the chart's stays. A repeat only renews `recorded`."""
+        rivals = self._execute(
+            "SELECT value, recorded FROM events WHERE chart = ? AND kind = ? AND time = ? "
+            "AND stay = ? AND name = ? ORDER BY recorded, rowid",
+            [chart, *event[:4]],
+        ).fetchall()
+        written = self._execute(
+            "INSERT INTO events VALUES (?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE "
+            "SET recorded = excluded.recorded WHERE excluded.recorded > recorded",
+            [chart, *event],
+        ).rowcount
+        return bool(written) and not (
+            event.kind == "fact" and rivals and rivals[-1][0] == event.value
         )
 
-    def rows(self, stay: Stay, since: int = -NEVER) -> Iterator[Row]:
+    def events(self, chart: int) -> list[Event]:
+        query = f"SELECT {', '.join(Event._fields)} FROM events WHERE chart = ? ORDER BY rowid"
+        return [*map(Event._make, self._execute(query, [chart]))]
+
+    def add_rows(self, chart: int, rows: Iterable[Row]) -> int:
+        """Returns how many were new."""
+        return self.database.executemany(
+            "INSERT OR IGNORE INTO rows VALUES (?,?,?,?,?,?,?,?)", ((chart, *row) for row in rows)
+        ).rowcount
+
+    def rows(self, stay: Stay, since: int = -NEVER, until: int = NEVER) -> Iterator[Row]:
         """In time order."""
-        columns = ", ".join(Row._fields)
-        return map(
-            Row._make,
-            self._execute(f"SELECT {columns} {_ROWS_OF_STAY} ORDER BY time", _bounds(stay, since)),
-        )
+        query = f"SELECT {_ROW_COLUMNS} {_ROWS_OF_STAY} ORDER BY time"
+        return map(Row._make, self._execute(query, _bounds(stay, since, until)))
 
     def _extent(self, stay: Stay) -> tuple[int | None, int | None, int]:
         return self._execute(
-            f"SELECT min(time), max(time), count(*) {_ROWS_OF_STAY}", _bounds(stay, -NEVER)
+            f"SELECT min(time), max(time), count(*) {_ROWS_OF_STAY}", _bounds(stay)
         ).fetchone()
 
     def stays(self, chart: int) -> list[Stay]:
@@ -170,7 +200,7 @@ class Store:
             f"{field.name} = excluded.{field.name}" for field in dataclasses.fields(Stay)[2:]
         )
         statement = (
-            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE "
+            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE "
             f"SET {changes} RETURNING id"
         )
         stay.id = self._execute(statement, list(vars(stay).values())).fetchone()[0]
@@ -213,14 +243,15 @@ class Store:
             self.save(stay)
 
 
+_ROW_COLUMNS = ", ".join(Row._fields)
 _ROWS_OF_STAY = "FROM rows WHERE chart = ? AND time >= ? AND time < ? AND (NOT ? OR stay IN (?, ?))"
 
 
-def _bounds(stay: Stay, since: int) -> list[int | str]:
+def _bounds(stay: Stay, since: int = -NEVER, until: int = NEVER) -> list[int | str]:
     return [
         stay.chart,
         max(stay.since, since),
-        stay.until,
+        min(stay.until, until),
         stay.by_name,
         stay.name,
         "" if stay.declared else stay.name,

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..collector import collection_paused
-from ..inference.course import Cursor, as_measurements
 from ..inference.scores import Risks, Scores
 from ..inference.session import Session
+from ..inference.tally import as_measurements
 from ..readers.records import OUTSIDE
-from ..readers.rows import Rows, name_patients
+from ..readers.rows import Row, Rows, name_patients
 from ..readers.site import Site
 from ..readers.stays import StayTable, with_patients
 from ..readers.tables import Reader, SiteFile, Table, Tables
@@ -24,19 +25,27 @@ from ..timeline.clock import NEVER, Clock
 from ..timeline.cohort import Stays
 from ..timeline.measurements import Measurements, resolve
 from .admissions import assign, declare
-from .replay import Replay
-from .store import Row, Stay, Store
+from .movements import take_events
+from .replay import Replay, Step
+from .store import Stay, Store
 
 Key = TypeVar("Key")
+
+
+class Scored(NamedTuple):
+    patient: str
+    stay: Stay
+    steps: list[Step]
+    unclear: list[int]
 
 
 class Ward(Store):
     """A store and a model. A call's rows are on disk before it returns a risk, or it raises."""
 
     def __init__(self, session: Session, path: Path | None, site: SiteFile = None) -> None:
-        self._session, self.site, self._durable = session, Site.read(site), path is not None
+        self.session, self.site, self._durable = session, Site.read(site), path is not None
         super().__init__(path)
-        self._replay = Replay(session, self)
+        self.replay = Replay(session, self)
 
     def score(
         self,
@@ -53,24 +62,25 @@ class Ward(Store):
     def run(
         self, data: Tables, *, stays: Table | None = None, patient: str | None = None
     ) -> Scores:
-        account, schema = Account(), self._session.schema
+        account, schema = Account(), self.session.schema
         reader = Reader(schema, account, self.site)
         rows, clock = reader.rows(data, skip=[stays], guess=False)
         rows = name_patients(rows, patient, required=self._durable)
         reader.namer.require_one_meaning(schema)
         reader.namer.require_known_targets(schema)
         valid = valid_measurements(rows, np.arange(len(rows)), schema, account, check_spelling=True)
-        table = reader.stays(stays, guess=False)
+        table = reader.stays(stays, guess=False, with_feeds=False)
 
         outside, scored = set[tuple[str, Row]](), []
         stored = _as_stored(rows)
         with self.database.transaction():
             if table:
                 self._declare(table)
+            take_events(self, reader.feeds.message, self.site)
             rows = with_patients(rows, self.patient_of)
             for name, own in _by(list(map(str, rows.patient.tolist())), stored).items():
                 chart = self.chart(name, clock)
-                self.add_rows(chart, (row for row in own if row.time != NEVER))
+                novel = self.add_rows(chart, (row for row in own if row.time != NEVER)) == len(own)
                 homes = assign(self, chart, name, own)
                 if sum(len(held) for _, held in homes) < len(own):
                     outside |= {
@@ -78,9 +88,14 @@ class Ward(Store):
                     }
                 for stay, held in homes:
                     self.add_facts(stay, [row for row in held if row.time == NEVER], declared=False)
+                    now = self.replay.run(stay, clock, held, novel=novel)
+                    steps = self.replay.steps(stay, min(row.time for row in held))
                     scored.append(
-                        (name, stay, *self._replay.run(stay, clock, min(row.time for row in held)))
+                        Scored(name, stay, steps or self.replay.steps(stay, most=1), now.unclear)
                     )
+                    if stay.issued:
+                        stay.issued = False
+                        self.save(stay)
 
         lost = (valid.time < 0) & (clock is Clock.ELAPSED)
         if outside:
@@ -89,11 +104,11 @@ class Ward(Store):
             )
         account.leave_out(OUTSIDE, lost, valid.sensor, schema.names)
         resolve(valid.replace(stay=rows.patient.codes[valid.stay])[~lost], schema, account)
-        return self._scores(scored, clock, account)
+        return self.scores(scored, clock, account, lambda: self._measurements(scored))
 
     def declare(self, stays: Table) -> None:
         """Take in a stays table, for the rows of this call and of later ones."""
-        table = Reader(self._session.schema, Account(), self.site).stays(stays, guess=False)
+        table = Reader(self.session.schema, Account(), self.site).stays(stays, guess=False)
         assert table, "a table was given"
         with self.database.transaction():
             self._declare(table)
@@ -101,7 +116,7 @@ class Ward(Store):
     def _declare(self, table: StayTable) -> None:
         facts: dict[int, list[Row]] = {}
         if table.static is not None:
-            schema, static = self._session.schema, table.static
+            schema, static = self.session.schema, table.static
             valid_measurements(static, static.time, schema, Account(), check_spelling=True)
             facts = _by(static.time.tolist(), _as_stored(static))
         # With dates, rows go by time alone, since a laboratory's rows name no stay.
@@ -120,16 +135,16 @@ class Ward(Store):
             )
             self.add_facts(declare(self, stay, table.named), facts.get(row, []), declared=True)
 
-    def _scores(
-        self, scored: list[tuple[str, Stay, list[Cursor], Cursor]], clock: Clock, account: Account
+    def scores(
+        self,
+        scored: list[Scored],
+        clock: Clock,
+        account: Account,
+        measurements: Callable[[], Measurements],
     ) -> Scores:
-        steps = [
-            (n, c.time, c.risks, c.spreads, c.seen.bit_count())
-            for n, (_, _, own, _) in enumerate(scored)
-            for c in own
-        ]
+        steps = [(number, *step) for number, own in enumerate(scored) for step in own.steps]
         columns = tuple(zip(*steps, strict=True)) or ((),) * 5
-        each = np.dtype((float, (self._session.outputs,)))
+        each = np.dtype((float, (self.session.outputs,)))
         kinds: list[Any] = [int, np.int64, each, each, int]
         risks = Risks(*map(np.fromiter, columns, kinds))
         stays = Stays(
@@ -138,17 +153,15 @@ class Ward(Store):
             np.array([stay.start for _, stay, *_ in scored], np.int64),
             np.full(len(scored), NEVER),
         )
-        unclear = [(n, sensor) for n, (*_, now) in enumerate(scored) for sensor in now.unclear]
+        unclear = [(number, sensor) for number, own in enumerate(scored) for sensor in own.unclear]
+        return Scores(self.session, clock, stays, risks, unclear, account, measurements)
 
-        def measurements() -> Measurements:
-            with self.database.transaction():
-                parts = [
-                    as_measurements(self._replay.readings(stay), n)
-                    for n, (_, stay, *_) in enumerate(scored)
-                ]
-            return Measurements.concatenate([as_measurements([]), *parts])
-
-        return Scores(self._session, clock, stays, risks, unclear, account, measurements)
+    def _measurements(self, scored: list[Scored]) -> Measurements:
+        with self.database.transaction(writing=False):
+            parts = [
+                as_measurements(self.replay.readings(own.stay), n) for n, own in enumerate(scored)
+            ]
+        return Measurements.concatenate([as_measurements([]), *parts])
 
 
 def _as_stored(rows: Rows) -> list[Row]:

@@ -84,6 +84,7 @@ class Dataset:
 
 def make_dataset(material: Material, settings: Settings) -> Dataset:
     cohort, labels, table, task = material.cohort, material.labels, material.table, material.task
+    settings = settings.settled(labels.timed)
     parts = {part: labels[labels.split == part] for part in Split}
     training = settings.training_for(len(np.unique(parts[Split.TRAIN].stay)))
     if not settings.model.streams and len(np.unique(labels.stay)) < len(labels):

@@ -47,11 +47,13 @@ def train(
     """Start a run, once the data is accepted. In a team, only the first process returns it."""
     with join_team(device) as team:
         if team.rank:
-            return _complete(None, settings, load_dataset(settings, Silent()), None, Silent(), team)
-        if out:
+            progress = Silent()
+        elif out:
             Run.require_unused(out)
         dataset = load_dataset(settings, progress)
-        return _complete(Run.start(out, settings), settings, dataset, None, progress, team)
+        settings = settings.settled(dataset.timed)
+        run = None if team.rank else Run.start(out, settings)
+        return _complete(run, settings, dataset, None, progress, team)
 
 
 def resume(run: Run, progress: Progress, device: str = "auto") -> Run | None:

@@ -146,9 +146,7 @@ def _follow(
             if done < len(read) and read[done] == step:
                 read_slot[done] = slot
                 done, slot = done + 1, slot + 1
-        for r in latest:
-            if r >= 0:
-                leaves[r] = slot
+        leaves[latest[latest >= 0]] = slot
     return previous, delay, enters, leaves, read_slot
 
 

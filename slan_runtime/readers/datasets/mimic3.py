@@ -26,7 +26,6 @@ _WHOLE = ("subject_id", "hadm_id", "icustay_id", "itemid", "error", "hospital_ex
 _EVENT = ("hadm_id", "itemid", "charttime", "value")
 _UNUSED = "of other items, stays or hours than the task's"
 _BLOCK_BYTES, _SHEET_ROWS = 1 << 22, 500_000
-_ONE_HOUR = np.timedelta64(1, "h")
 
 
 class Mimic3(Adapter):
@@ -58,7 +57,7 @@ class Mimic3(Adapter):
             return super().labels(given, rows)
         stays = self._cohort
         frame = pd.DataFrame({"patient": stays["subject_id"], "stay": stays["icustay_id"]})
-        frame["event_time"] = (stays["deathtime"] - stays["intime"]) / _ONE_HOUR
+        frame["event_time"] = _hours(stays["deathtime"] - stays["intime"])
         if self.task == "mortality":
             frame["death"] = stays["hospital_expire_flag"]
         elif "DIAGNOSES_ICD" not in self._files:
@@ -87,7 +86,7 @@ class Mimic3(Adapter):
             & (stays["first_careunit"] == stays["last_careunit"])
             & (stays["first_wardid"] == stays["last_wardid"])
             & (stays["dob"] + pd.DateOffset(years=18) <= stays["intime"])
-            & ((stays["outtime"] - stays["intime"]) / _ONE_HOUR >= variables.WINDOW / HOUR)
+            & (_hours(stays["outtime"] - stays["intime"]) >= variables.WINDOW / HOUR)
         ]
         self.account.note(
             f"{folder} is read as the MIMIC-III benchmark: 17 variables over the first 48 h of the "
@@ -106,7 +105,7 @@ class Mimic3(Adapter):
                 frame = block.take(wanted).to_pandas().set_axis(line + wanted.to_numpy())
                 start = stays["intime"].reindex(frame["hadm_id"]).to_numpy()
                 for column in frame.columns.intersection(_DATES):
-                    frame[column] = (frame[column] - start) / _ONE_HOUR
+                    frame[column] = _hours(frame[column] - start)
                 frame = frame[frame["charttime"].between(0, variables.WINDOW / HOUR)]
                 self.account.read += len(block) - len(frame)
                 self.account.left_out[_UNUSED][path.name] += len(block) - len(frame)
@@ -131,6 +130,10 @@ class Mimic3(Adapter):
             frame |= {"available (h)": events["storetime"].array, "error": events["error"].array}
         line = events.index.to_numpy(np.int32)
         return Sheet(pd.DataFrame(frame), constant(name, len(events)), line, self.site)
+
+
+def _hours(span: pd.Series) -> pd.Series:
+    return span.dt.total_seconds() / 3600
 
 
 def _tables(folder: Path) -> dict[str, Path]:

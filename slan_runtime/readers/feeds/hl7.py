@@ -1,0 +1,244 @@
+"""HL7 version 2: results (ORU), movements (ADT), and the acknowledgement of either."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+import uuid
+from collections.abc import Iterator
+from typing import Literal
+
+from ...errors import SlanError
+from ...schema.sensors import name_key
+from ...timeline.measurements import Revision
+from ..naming import MDC
+from ..vocabulary import REVISIONS
+from .census import Kind
+from .message import Message
+
+_TIME = re.compile(
+    r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.?(\d{1,4}))?)?(?:([+-])(\d\d)(\d\d))?"
+)
+_MOVES: dict[str, Kind] = {
+    "A01": "admit",
+    "A06": "admit",
+    "A02": "transfer",
+    "A17": "transfer",
+    "A03": "discharge",
+    "A07": "discharge",
+}
+_CANCELS: dict[str, Kind] = {"A11": "admit", "A12": "transfer", "A13": "discharge"}
+_MERGES = ("A18", "A30", "A34", "A36", "A40", "A47")
+_STATUSES = {
+    **dict.fromkeys(["", "F", "R", "V", "B"], Revision.ORIGINAL),
+    **dict.fromkeys("PS", Revision.PRELIMINARY),
+    **dict.fromkeys("CA", Revision.CORRECTION),
+    **dict.fromkeys("DW", Revision.WITHDRAWAL),
+}
+_NO_RESULT = ("I", "N", "O", "U", "X")
+
+
+class Unsupported(SlanError):
+    """The message is not one that is read here."""
+
+
+class Segment:
+    def __init__(self, line: str, marks: str) -> None:
+        """`marks` are those of fields, components, repeats, escapes and subcomponents."""
+        self._fields, self._marks = line.split(marks[0]), marks
+        self.name = self._fields[0]
+        if self.name == "MSH":  # whose first field is the separator itself
+            self._fields.insert(1, marks[0])
+
+    def raw(self, field: int) -> str:
+        return self._fields[field] if field < len(self._fields) else ""
+
+    def repeats(self, field: int) -> list[list[str]]:
+        """Each repeat's components, padded to at least six."""
+        return [
+            [self._text(part) for part in repeat.split(self._marks[1])] + [""] * 5
+            for repeat in self.raw(field).split(self._marks[2])
+        ]
+
+    def __getitem__(self, field: int) -> str:
+        """The first component."""
+        return self._text(self.raw(field).partition(self._marks[2])[0].partition(self._marks[1])[0])
+
+    def _text(self, component: str) -> str:
+        text, escape = component.partition(self._marks[4])[0].strip(), self._marks[3]
+        if escape in text:
+            meanings = dict(zip("FSRET", self._marks, strict=True))
+            sequence = f"{re.escape(escape)}([FSRET]){re.escape(escape)}"
+            text = re.sub(sequence, lambda found: meanings[found[1]], text)
+        return "" if text == '""' else text
+
+
+def split(content: bytes, encoding: str | None) -> list[list[Segment]]:
+    """Each message's segments. Names are not read, so a stray byte in one does no harm."""
+    text, messages, marks = (
+        content.decode(encoding or "utf-8", "backslashreplace"),
+        list[list[Segment]](),
+        "",
+    )
+    for line in re.split("[\r\n\x0b\x1c\ufeff]+", text):
+        if (line := line.strip()).startswith("MSH"):
+            if len(set(marks := line[3:8])) < 5 or any(map(str.isalnum, marks)):
+                raise Unsupported("MSH does not state its separators, as in MSH|^~\\&|.")
+            messages.append([])
+        if line and line[:3] not in ("FHS", "BHS", "BTS", "FTS"):
+            if not messages:
+                raise Unsupported("This is not HL7 v2, which starts with MSH.")
+            messages[-1].append(Segment(line, marks))
+    if not messages:
+        raise Unsupported("There is no HL7 message.")
+    return messages
+
+
+def parse(segments: list[Segment], message: Message) -> None:
+    header, first = segments[0], {s.name: s for s in reversed(segments)}
+    kind, trigger, *_ = header.repeats(9)[0]
+    if kind not in ("ORU", "ADT"):
+        raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU^R01 or ADT.")
+    if "PID" not in first:
+        raise SlanError("The message has no PID segment, and so names no patient.")
+    clock = _Clock(header, message)
+    sent = clock.time(header[7]) or 0
+    for pid, *rest in _groups(segments, "PID"):
+        patient, visit = _patient(pid, 3), next((s for s in rest if s.name == "PV1"), _NOTHING)
+        born = _moment(pid[7]) if len(pid[7]) >= 8 else None
+        message.describe(patient, born and born.date(), pid[8], sent)
+        if kind == "ORU":
+            for order in _groups([_NOTHING, *rest], "", "OBR"):
+                _results(order, patient, visit[19], clock, sent, message)
+            continue
+        event = first.get("EVN", _NOTHING)
+        recorded, (ward, *bed) = clock.time(event[2]) or sent, visit.repeats(3)[0][:3]
+        if move := _MOVES.get(trigger := trigger or event[1]):
+            stated = visit[{"A01": 44, "A03": 45}[trigger]] if trigger in ("A01", "A03") else ""
+            if not (time := clock.time(stated or event[6]) or recorded):
+                raise SlanError("The movement has no time in PV1, EVN or MSH.")
+            message.move(
+                patient, move, time, visit[19], (ward, " ".join(filter(None, bed))), recorded
+            )
+        elif trigger in _CANCELS:
+            message.cancel(patient, _CANCELS[trigger], visit[19], recorded)
+        elif trigger in _MERGES:
+            message.merge(
+                _patient(next((s for s in rest if s.name == "MRG"), _NOTHING), 1), patient
+            )
+
+
+def _results(
+    order: list[Segment], patient: str, stay: str, clock: _Clock, sent: int, message: Message
+) -> None:
+    request, sample = order[0], next((s for s in order if s.name == "SPM"), _NOTHING)
+    specimen = sample.repeats(4)[0][1] or sample[4] or request[15]
+    reported = clock.time(request[22])
+    for result in (segment for segment in order if segment.name == "OBX"):
+        code, _, system, other, _, other_system, *_ = [*result.repeats(3)[0], ""]
+        unit, _, unit_system, *_ = result.repeats(6)[0]
+        codes = [_coded(*pair) for pair in ((code, system), (other, other_system)) if pair[0]]
+        name, status = (
+            message.namer.coded(codes, specimen, _coded(unit, unit_system)),
+            result[11].upper(),
+        )
+        local, cell = message.site.statuses.get(status), _cell(result)
+        revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
+        if revision is None and status not in _NO_RESULT:
+            raise SlanError(
+                f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] "
+                "in the --site file."
+            )
+        if revision is None and cell:
+            message.left_out.append(
+                (name[0], f"with the status {status}, which marks no valid result")
+            )
+        if revision is None or not (cell or revision > 0):
+            continue
+        stated = result[14] or request[7] or sample[17]
+        if len(stated) < 10 or (time := clock.time(stated)) is None:
+            raise SlanError(f"OBX {result[1]} has no date with a time of day in OBX-14 or OBR-7.")
+        available = reported or (sent if revision is Revision.CORRECTION else None)
+        message.observe(patient, time, name, cell, revision, available, stay)
+
+
+def _cell(result: Segment) -> str:
+    parts = result.repeats(5)[0]
+    if result[2] == "SN":  # as in <^0.01 or ^120^/^80
+        return "".join(parts[:4]).removeprefix("=")
+    return parts[1] or parts[0] if result[2] in ("CE", "CWE", "CNE") else parts[0]
+
+
+def _coded(code: str, system: str) -> str:
+    return MDC + code if system.upper() == "MDC" else code
+
+
+def _patient(segment: Segment, field: int) -> str:
+    """The medical record number, or else the first identifier."""
+    identifiers = segment.repeats(field)
+    return next((own for own in identifiers if own[4] == "MR"), identifiers[0])[0]
+
+
+def _groups(segments: list[Segment], *openers: str) -> Iterator[list[Segment]]:
+    starts = [n for n, segment in enumerate(segments) if segment.name in openers]
+    return (segments[first:stop] for first, stop in zip(starts, [*starts[1:], None], strict=True))
+
+
+class _Clock:
+    """A time without an offset takes the site's zone, or else that of MSH-7."""
+
+    def __init__(self, header: Segment, message: Message) -> None:
+        self._message, self._known = message, dict[str, int | None]({"": None})
+        self._zone = _moment(header[7]).tzinfo if header[7] and not message.site.timezone else None
+
+    def time(self, text: str) -> int | None:
+        if text not in self._known:
+            moment = _moment(text)
+            self._known[text] = self._message.time(
+                moment.replace(tzinfo=moment.tzinfo or self._zone)
+            )
+        return self._known[text]
+
+
+def _moment(text: str) -> dt.datetime:
+    try:
+        if not (parts := _TIME.fullmatch(text)):
+            raise ValueError(text)
+        *whole, fraction, sign, hours, minutes = parts.groups("0")
+        offset = dt.timedelta(hours=int(hours), minutes=int(minutes)) * (-1 if sign == "-" else 1)
+        year, month, day, hour, minute, second = map(int, whole)
+        zone = None if sign == "0" else dt.timezone(offset)
+        return dt.datetime(
+            year, month, day, hour, minute, second, int(fraction.ljust(6, "0")), zone
+        )
+    except ValueError:
+        raise SlanError(f"{text[:40]!r} is not an HL7 time, such as 20260325140000+0100.") from None
+
+
+def acknowledgement(
+    header: Segment | None, outcome: Literal["A", "E", "R"], text: str = ""
+) -> bytes:
+    """Accepted, in error or rejected. It is a commit acknowledgement if only that was asked for."""
+    header = header or _NOTHING
+    level = "C" if header[15] == "AL" and header[16] != "AL" else "A"
+
+    def echoed(field: int) -> str:
+        return "^".join(map(_escaped, header.repeats(field)[0][:6])).rstrip("^")
+
+    now = dt.datetime.now(dt.UTC).strftime("%Y%m%d%H%M%S%z")
+    kind = f"ACK^{_escaped(header.repeats(9)[0][1])}^ACK"
+    parties, rest = map(echoed, (5, 6, 3, 4)), (echoed(11) or "P", echoed(12) or "2.5")
+    segments = [
+        "|".join(["MSH", "^~\\&", *parties, now, "", kind, uuid.uuid4().hex[:20], *rest]),
+        "|".join(["MSA", level + outcome, echoed(10), *filter(None, [_escaped(text)])]),
+    ]
+    return "".join(f"{segment}\r" for segment in segments).encode()
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\x00-\x1f]", " ", text[:400]).translate(_ESCAPES)
+
+
+_MARKS = "|^~\\&"
+_ESCAPES = {ord(mark): f"\\{letter}\\" for mark, letter in zip(_MARKS, "FSRET", strict=True)}
+_NOTHING = Segment("", _MARKS)

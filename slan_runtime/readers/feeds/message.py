@@ -1,0 +1,130 @@
+"""What a message says, whichever format it came in."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Any
+
+from ...errors import SlanError
+from ...timeline.clock import NEVER, Clock
+from ...timeline.measurements import Revision
+from ..naming import Label, Namer, split_pair
+from ..numbers import number, word
+from ..rows import Row, Value
+from ..site import Site
+from ..times import TimeStyle, parse_time
+from ..values import refuse_near_miss
+from .census import BORN, Event, Kind
+
+LONGEST_TEXT = 200
+"""Characters of an identifier, a name or a value."""
+_SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
+
+
+class Message:
+    """A parser fills it in. A file may put many messages into one."""
+
+    def __init__(self, namer: Namer, site: Site, *, live: bool) -> None:
+        """A `live` message must place each of its times exactly, to be compared with the clock."""
+        self.namer, self.site, self.live = namer, site, live
+        self.rows: list[tuple[str, Row]] = []
+        self.events: list[tuple[str, Event]] = []
+        self.merges: list[tuple[str, str]] = []
+        """Each patient that is replaced, and the one that remains."""
+        self.left_out: list[tuple[str, str]] = []
+        """A value's name, and why the parser passed over it."""
+        self.clock: Clock | None = None
+        self._style = TimeStyle(timezone=site.timezone)
+
+    def time(self, moment: dt.datetime | str) -> int:
+        time, clock = parse_time(moment, self._style)
+        if clock in (None, Clock.ELAPSED):
+            raise SlanError(f"{moment!r} is not a date and time, such as 2026-03-25T14:00:00Z.")
+        if self.live and clock is not Clock.UTC:
+            raise SlanError(
+                f"The time {moment} states no zone; send its offset, or put the sender's timezone "
+                "in the --site file."
+            )
+        assert clock
+        self.clock = clock.shared_with(self.clock or clock, "The times")
+        return time
+
+    def named(self, name: str) -> tuple[str, str]:
+        """For a name that someone typed, which may be a slip."""
+        found = self.namer(Label("", name, "", ""))
+        if self.live and not self.namer.knows(found[0]):
+            refuse_near_miss(self.namer.known, found[0])
+        return found
+
+    def observe(
+        self,
+        patient: str,
+        time: int,
+        name: tuple[str, str],
+        cell: Any,
+        revision: int = Revision.ORIGINAL,
+        available: int | None = None,
+        stay: str = "",
+    ) -> None:
+        """`name` is the name and the unit that the namer gave."""
+        delay, (whole, unit) = 0 if available is None else max(available - time, 0), name
+        if isinstance(cell, str):
+            cell = self.namer.category(whole, cell)
+        for part, own in split_pair(whole, word(cell)) or [(whole, cell)]:
+            row = Row(
+                time, _short(stay), _short(part), _value(own), _short(unit), int(revision), delay
+            )
+            self.rows.append((identifier(patient), row))
+
+    def move(
+        self,
+        patient: str,
+        kind: Kind,
+        time: int,
+        stay: str = "",
+        place: Sequence[str] = ("", ""),
+        recorded: int = 0,
+    ) -> None:
+        """`place` is the ward and the bed."""
+        patient, (ward, bed) = identifier(patient), map(_short, place)
+        self.events.append((patient, Event(kind, time, _short(stay), ward, bed, patient, recorded)))
+
+    def cancel(self, patient: str, kind: Kind, stay: str, recorded: int) -> None:
+        self.move(patient, "cancel", recorded, stay, (kind, ""), recorded)
+
+    def state(
+        self, patient: str, name: str, cell: Any, time: int = NEVER, recorded: int = 0
+    ) -> None:
+        """A static feature of the stay at `time`, or else of the patient."""
+        value = _value(self.namer.category(name, cell) if isinstance(cell, str) else cell)
+        self.events.append(
+            (identifier(patient), Event("fact", time, "", _short(name), value, "", recorded))
+        )
+
+    def describe(self, patient: str, born: dt.date | None, sex: str, recorded: int) -> None:
+        if born:
+            event = Event("fact", NEVER, "", BORN, born.isoformat(), "", recorded)
+            self.events.append((identifier(patient), event))
+        if sex := _SEXES.get(self.namer.category("Gender", sex).casefold(), ""):
+            self.state(patient, "Gender", sex, NEVER, recorded)
+
+    def merge(self, replaced: str, remaining: str) -> None:
+        self.merges.append((identifier(replaced), identifier(remaining)))
+
+
+def identifier(patient: str) -> str:
+    if not (patient := _short(patient.strip())):
+        raise SlanError("The message names no patient; add the patient's identifier.")
+    return patient
+
+
+def _short(text: str) -> str:
+    if len(text) > LONGEST_TEXT:
+        raise SlanError(f"A name or identifier is past the limit of {LONGEST_TEXT} characters.")
+    return text
+
+
+def _value(cell: Any) -> Value:
+    if isinstance(cell, int) and abs(cell) > 2**63:
+        raise SlanError("A value is too large a number; correct it.")
+    given, text = number(cell[:LONGEST_TEXT] if isinstance(cell, str) else cell)
+    return given if given == given else text

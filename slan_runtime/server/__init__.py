@@ -1,0 +1,1 @@
+"""The ward server: feeds in, risks out. It needs the `serve` extra."""

@@ -1,0 +1,222 @@
+"""What the server does, whichever way a request comes in."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from ..errors import SlanError
+from ..inference.card import STATUSES
+from ..inference.scores import Scores
+from ..readers.feeds.message import Message
+from ..readers.naming import Namer
+from ..readers.values import UNKNOWN
+from ..reports.pages import patient_page
+from ..timeline.clock import HOUR
+from ..ward.database import StoreError
+from ..ward.live import LiveWard
+from ..ward.store import Stay
+from . import views
+from .desk import Desk
+from .metrics import Metrics
+
+log = logging.getLogger("slan")
+_REST = 4
+"""After explaining one patient for the ward page, the server rests this many times as long."""
+
+
+class Unknown(SlanError):
+    """There is no such patient."""
+
+
+class Withheld(SlanError):
+    """The server's mode does not allow this."""
+
+
+@dataclass
+class _Explained:
+    risk: float | None
+    at: float
+    drivers: list[views.Driver]
+
+
+class Service:
+    def __init__(self, desk: Desk, stale_after: float, *, demo: bool) -> None:
+        """`stale_after` is in seconds."""
+        self.desk, self.ward, self.demo, self._stale_after = desk, desk.ward, demo, stale_after
+        self.metrics = Metrics(self.ward.session.digest, lambda: desk.failing)
+        self._namer = Namer(self.ward.site, self.ward.session.schema)
+        self._namer.require_known_targets(self.ward.session.schema)
+        self._explained: dict[tuple[str, object], _Explained] = {}
+        self._listed: list[views.Listed] = []
+        self._looked = asyncio.Event()
+
+    def message(self) -> Message:
+        return Message(self._namer, self.ward.site, live=True)
+
+    async def receive(self, feed: str, parse: Callable[[Message], None]) -> views.Accepted:
+        """Returns once the message is on disk."""
+        start, outcome, message = time.perf_counter(), "refused", self.message()
+        try:
+            if self.demo and feed != "demo":
+                raise Withheld("A demo keeps nothing, and so takes no data.")
+            parse(message)
+            accepted = await self.desk.run(lambda ward, now: self._take(ward, message, now))
+            outcome = "accepted"
+        except StoreError as error:
+            outcome = "failed"
+            log.error("%s", error)
+            raise
+        finally:
+            self.metrics.message(feed, outcome, time.perf_counter() - start)
+        if accepted.left_out:
+            self.metrics.left_out([own.reason == UNKNOWN for own in accepted.left_out])
+        return accepted
+
+    def _take(self, ward: LiveWard, message: Message, now: int) -> views.Accepted:
+        receipt = ward.receive(message, now)
+        return views.Accepted(
+            [
+                views.Current(**views.current_fields(ward, *own, now, self._stale_after))
+                for own in receipt.stays
+            ],
+            [views.LeftOut(*own) for own in receipt.left_out],
+        )
+
+    async def overview(self) -> views.Overview:
+        ward, card = self.ward, self.ward.card
+        self._listed = await self.desk.run(self._list)
+        self._looked.set()
+        for own in self._listed:
+            if own.risk is not None and (known := self._explained.get((own.patient, own.admitted))):
+                own.drivers, own.drivers_age_seconds = known.drivers, time.monotonic() - known.at
+        return views.Overview(
+            sorted(
+                self._listed, key=lambda own: (own.risk is not None, -(own.risk or 0), own.patient)
+            ),
+            card.task.describe(),
+            {alert.name: alert.threshold for alert in card.calibration.alerts},
+            self._stale_after,
+            ward.silent,
+            card.provenance.simulated,
+            self.demo,
+            self.desk.failing,
+            ward.session.digest,
+        )
+
+    def _list(self, ward: LiveWard, now: int) -> list[views.Listed]:
+        listed = []
+        for patient, stay in ward.admitted():
+            own = views.Listed(**views.current_fields(ward, patient, stay, now, self._stale_after))
+            if own.risk is not None:
+                lead = ward.card.task.lead_of(list(own.risks.values()))
+                steps = ward.replay.steps(stay, most=views.TREND_STEPS)
+                own.trend = [
+                    (round(step.time / HOUR, 2), round(step.risks[lead], 4)) for step in steps
+                ]
+            listed.append(own)
+        return listed
+
+    async def patient(self, patient: str) -> views.Detailed:
+        """The patient's latest stay, whether or not it has ended."""
+
+        def look(ward: LiveWard, now: int) -> tuple[views.Detailed, Scores | None]:
+            name, stay = self._stay(patient, ward, now)
+            fields = views.current_fields(ward, name, stay, now, self._stale_after)
+            own = views.Detailed(
+                **fields, model=ward.session.digest, simulated=ward.card.provenance.simulated
+            )
+            if ward.silent or (scores := ward.so_far(name, stay)).unclear:
+                return own, None
+            own.history = [
+                views.Risk(
+                    **views.risk_fields(ward, stay.since, stay.since + step.time, step.risks),
+                    status=STATUSES[ward.card.status(step.time, step.sensors_seen)],
+                )
+                for step in ward.replay.steps(stay)
+            ]
+            return own, scores if own.history else None
+
+        detailed, scores = await self.desk.run(look)
+        drivers = await asyncio.to_thread(scores.strongest, 0) if scores else []
+        detailed.drivers = msgspec.convert(drivers, list[views.Driver])
+        return detailed
+
+    async def report(self, patient: str) -> str:
+        self._require_voice()
+
+        def look(ward: LiveWard, now: int) -> tuple[Scores, dict]:
+            name, stay = self._stay(patient, ward, now)
+            return ward.so_far(name, stay), views.current_fields(
+                ward, name, stay, now, self._stale_after
+            )
+
+        scores, now = await self.desk.run(look)
+        age = now.get("age_seconds")
+        warnings = {
+            "SIMULATED: this patient is made up.": self.demo,
+            "This stay has ended.": now["status"] == "discharged",
+            f"STALE: the newest reading is {(age or 0) / 60:,.0f} minutes old.": age is not None
+            and now["stale"],
+        }
+        shown = [text for text, applies in warnings.items() if applies]
+        return await asyncio.to_thread(patient_page, scores, shown, now.get("alert", "none"))
+
+    async def audit(self, patient: str, skip: int, most: int) -> list[views.Issued]:
+        self._require_voice()
+
+        def look(ward: LiveWard, _: int) -> list[views.Issued]:
+            if not (chart := ward.open_chart(patient)):
+                raise Unknown("There is no such patient.")
+            return [
+                views.issued(ward, issue) for issue in ward.trail.of_chart(chart[0], skip, most)
+            ]
+
+        return await self.desk.run(look)
+
+    async def keep_up(self) -> None:
+        """Rescore what is pending. While the page is open, renew its drivers, oldest first."""
+        while True:
+            with contextlib.suppress(StoreError):  # which the page and the health check show
+                for patient in await self.desk.run(_pending):
+                    with contextlib.suppress(Unknown):
+                        await self.desk.run(functools.partial(self._stay, patient))
+                await self._explain(time.monotonic() + 2)
+            await self._looked.wait()
+            self._looked.clear()
+
+    async def _explain(self, until: float) -> None:
+        shown = {(own.patient, own.admitted): own for own in self._listed if own.risk is not None}
+        self._explained = {key: own for key, own in self._explained.items() if key in shown}
+        unseen = _Explained(None, 0, [])
+        for key in sorted(
+            shown, key=lambda k: (self._explained.get(k, unseen).at, -(shown[k].risk or 0))
+        ):
+            if (start := time.monotonic()) > until:
+                return
+            if (known := self._explained.get(key, unseen)).risk == shown[key].risk:
+                known.at = start
+                continue
+            with contextlib.suppress(Unknown):
+                detailed = await self.patient(key[0])
+                self._explained[key] = _Explained(detailed.risk, start, detailed.drivers)
+            await asyncio.sleep(_REST * (time.monotonic() - start))
+
+    def _stay(self, patient: str, ward: LiveWard, now: int) -> tuple[str, Stay]:
+        if not (found := ward.latest_stay(patient)):
+            raise Unknown("No patient with this identifier has been admitted.")
+        ward.refresh(found[1], now)
+        return found
+
+    def _require_voice(self) -> None:
+        if self.ward.silent:
+            raise Withheld("The server runs with --silent, and shows no risk.")
+
+
+def _pending(ward: LiveWard, _: int) -> list[str]:
+    return [patient for patient, stay in ward.admitted() if ward.is_pending(stay)]

@@ -1,0 +1,153 @@
+"""What the server says about patients. These are the shapes of its JSON."""
+
+import datetime as dt
+import math
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ..inference.card import NO_ALERT
+from ..timeline.clock import HOUR, Clock
+from ..ward.live import LiveWard
+from ..ward.store import Stay
+from ..ward.trail import Issue
+
+TREND_STEPS = 48
+
+
+class Risk(Struct, kw_only=True):
+    """A risk, which is that of the first output or of the likeliest class."""
+
+    time: Annotated[dt.datetime | None, Meta(description="Of the newest reading.")] = None
+    hours: float | None = None
+    risk: float | None = None
+    risks: Annotated[dict[str, float], Meta(description="Of every output.")] = {}
+    status: Annotated[
+        str,
+        Meta(
+            description="ok, insufficient_data, past_window, unit_unclear, pending, discharged "
+            "or silent."
+        ),
+    ]
+
+
+class Issued(Risk, kw_only=True):
+    """A risk as it was issued."""
+
+    at: dt.datetime
+    alert: str
+    silent: bool
+    model: str
+
+
+class Current(Risk, kw_only=True):
+    """An admitted patient's risk now."""
+
+    patient: str
+    stay: str
+    place: str
+    admitted: dt.datetime
+    alert: str = NO_ALERT
+    age_seconds: Annotated[float | None, Meta(description="Of the newest reading.")] = None
+    stale: bool = True
+
+
+class Driver(Struct):
+    """An input's effect: the risk, less what it would be had that input never been measured."""
+
+    sensor: str
+    effect: float
+    value: float
+    shown: str
+    hours: float
+
+
+class Listed(Current, kw_only=True):
+    trend: Annotated[list[tuple[float, float]], Meta(description="Hours and risk, lately.")] = []
+    drivers: list[Driver] = []
+    drivers_age_seconds: float | None = None
+
+
+class Detailed(Current, kw_only=True):
+    history: Annotated[list[Risk], Meta(description="Each step, after all revisions so far.")] = []
+    drivers: list[Driver] = []
+    model: str
+    simulated: bool
+
+
+class Overview(Struct):
+    """The admitted patients: first those without a risk, then by falling risk."""
+
+    patients: list[Listed]
+    outcome: str
+    thresholds: dict[str, float]
+    stale_after_seconds: float
+    silent: bool
+    simulated: bool
+    demo: bool
+    store_failing: bool
+    model: str
+
+
+class LeftOut(Struct):
+    name: str
+    reason: str
+
+
+class Accepted(Struct):
+    """The message is on disk."""
+
+    patients: list[Current]
+    left_out: list[LeftOut]
+
+
+class Refusal(Struct):
+    """Nothing of the request was kept."""
+
+    error: str
+
+
+def risk_fields(ward: LiveWard, start: int, time: int | None, risks: list[float]) -> dict:
+    task, known = ward.card.task, not math.isnan(risks[0])
+    return {
+        "time": None if time is None else Clock.UTC.moment(time),
+        "hours": None if time is None else (time - start) / HOUR,
+        "risk": risks[task.lead_of(risks)] if known else None,
+        # An earlier model may have had other outputs.
+        "risks": dict(zip(task.outputs, risks, strict=True))
+        if known and len(risks) == len(task.outputs)
+        else {},
+    }
+
+
+def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_after: float) -> dict:
+    """Those of `Current`. A silent server tells only how fresh the readings are."""
+    fields = {
+        "patient": patient,
+        "stay": stay.name,
+        "place": stay.place or "",
+        "admitted": Clock.UTC.moment(stay.since),
+    }
+    if not ward.is_admitted(stay):
+        return fields | {"status": "discharged"}
+    if ward.is_pending(stay) or not (issue := ward.trail.latest(stay)):
+        return fields | {"status": "pending"}
+    fields |= risk_fields(ward, issue.start, issue.time, issue.risks)
+    fields |= {"status": issue.status, "alert": issue.alert}
+    if issue.time is not None:
+        age = max(now - issue.time, 0) / 1000
+        fields |= {"age_seconds": age, "stale": age > stale_after}
+    return fields | (
+        {"risk": None, "risks": {}, "status": "silent", "alert": NO_ALERT} if ward.silent else {}
+    )
+
+
+def issued(ward: LiveWard, issue: Issue) -> Issued:
+    return Issued(
+        **risk_fields(ward, issue.start, issue.time, issue.risks),
+        status=issue.status,
+        at=Clock.UTC.epoch + dt.timedelta(milliseconds=issue.at),
+        alert=issue.alert,
+        silent=issue.silent,
+        model=issue.model,
+    )

@@ -1,0 +1,196 @@
+"""A ward that feeds keep up to date. Only the admitted get a risk, and each risk is recorded."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import SlanError
+from ..inference.card import STATUSES, UNIT_UNCLEAR
+from ..inference.course import Cursor
+from ..inference.scores import Scores
+from ..inference.session import Session
+from ..inference.tally import Reading, as_measurements
+from ..readers.feeds.census import BORN
+from ..readers.feeds.message import Message
+from ..readers.records import OUTSIDE
+from ..readers.rows import Row
+from ..readers.tables import SiteFile
+from ..readers.values import UNKNOWN, interpret
+from ..timeline.account import Account
+from ..timeline.clock import NEVER, Clock
+from ..timeline.measurements import Revision
+from .alerts import held_level
+from .movements import take_events
+from .store import Stay
+from .trail import Issue, Trail
+from .ward import Scored, Ward
+
+CLOCK_SLACK = 5 * 60_000
+"""Milliseconds by which a sender's clock may run ahead."""
+NOT_ADMITTED = "as the patient is not admitted; they are kept, in case the admission is late"
+
+
+class Receipt(NamedTuple):
+    stays: list[tuple[str, Stay]]
+    """The admitted patients that the message was about."""
+    left_out: list[tuple[str, str]]
+    """Each name with the reason."""
+
+
+class LiveWard(Ward):
+    """Its methods run inside their caller's transaction, and `now` is milliseconds since 1970."""
+
+    def __init__(self, session: Session, path: Path, site: SiteFile, *, silent: bool) -> None:
+        super().__init__(session, path, site)
+        self.silent, self.card = silent, session.manifest.card
+        with self.database.transaction():
+            self.trail = Trail(self, session)
+
+    def receive(self, message: Message, now: int) -> Receipt:
+        left_out = self._checked(message, now)
+        moved, by_patient, stays = take_events(self, message, self.site), defaultdict(list), {}
+        for patient, row in message.rows:
+            by_patient[patient].append(row._replace(stay="") if row.stay else row)
+        for patient in (*(p for p, _ in message.events), *(p for _, p in message.merges)):
+            by_patient.setdefault(patient, [])
+        for patient, rows in by_patient.items():
+            chart = self.chart(patient, Clock.UTC)
+            rows = [
+                self._ranked(chart, row, now) if row.revision == Revision.CORRECTION else row
+                for row in rows
+            ]
+            added, strays = self.add_rows(chart, rows), set(rows)
+            for stay in self.stays(chart):
+                own = [row for row in rows if stay.holds(row)]
+                strays.difference_update(own)
+                if own and added:
+                    self._score(stay, now, own, novel=added == len(rows))
+                elif chart in moved and self.is_pending(stay):
+                    self._score(stay, now)
+                if self.is_admitted(stay):
+                    stays[chart] = self.patient_in(chart), stay
+            left_out += [
+                (row.name, OUTSIDE if chart in stays else NOT_ADMITTED)
+                for row in rows
+                if row in strays
+            ]
+        return Receipt(list(stays.values()), list(dict.fromkeys(left_out)))
+
+    @staticmethod
+    def is_admitted(stay: Stay) -> bool:
+        return bool(stay.declared) and stay.since != -NEVER and stay.until == NEVER
+
+    def is_pending(self, stay: Stay) -> bool:
+        """Whether another model or another program has outdated the last risk that was issued."""
+        return self.is_admitted(stay) and not (stay.issued and self.replay.is_current(stay))
+
+    def admitted(self) -> list[tuple[str, Stay]]:
+        found = self.database.execute(
+            "SELECT patient, stays.* FROM stays JOIN charts ON charts.id = chart WHERE until = "
+            "? AND clock = 'UTC'",
+            [NEVER],
+        )
+        return [(patient, stay) for patient, *row in found if self.is_admitted(stay := Stay(*row))]
+
+    def latest_stay(self, patient: str) -> tuple[str, Stay] | None:
+        """With the patient's own identifier, which differs after a merge."""
+        chart, clock = self.open_chart(patient) or (0, None)
+        stays = [stay for stay in self.stays(chart) if stay.declared and stay.since != -NEVER]
+        return (self.patient_in(chart), stays[-1]) if stays and clock == Clock.UTC.name else None
+
+    def so_far(self, patient: str, stay: Stay) -> Scores:
+        """The whole stay from its tallies, which are few however fast its feed was."""
+        schema, tallies = self.session.schema, self.replay.tallies(stay)
+        balance, newest = Counter[int](), np.full((1, len(schema.inputs)), np.nan)
+        for tally in tallies.values():
+            balance.update(tally.balance)
+            for sensor, (*_, (_, value)) in tally.inputs.items():
+                newest[0, sensor] = value
+        merged = [Reading(*own, 0, 0) for tally in tallies.values() for own in tally.merged(schema)]
+        own = Scored(
+            patient, stay, self.replay.steps(stay), [n for n, count in balance.items() if count < 0]
+        )
+        scores = self.scores([own], Clock.UTC, Account(), lambda: as_measurements(merged))
+        scores.newest = newest
+        return scores
+
+    def refresh(self, stay: Stay, now: int) -> None:
+        if self.is_pending(stay) or not self.replay.is_current(stay):
+            self._score(stay, now)
+
+    def _checked(self, message: Message, now: int) -> list[tuple[str, str]]:
+        """Raise for what must be refused, and return the values that cannot be used."""
+        facts = [e for _, e in message.events if e.kind == "fact" and e.name != BORN]
+        times = [row.time for _, row in message.rows]
+        times += [e.time for _, e in message.events if e.kind not in ("fact", "cancel")]
+        if (latest := max(times, default=0)) > now + CLOCK_SLACK:
+            raise SlanError(
+                f"The time {Clock.UTC.moment(latest)} is in the future, so nothing of this message "
+                "was kept; check the sender's clock and time zone."
+            )
+        left_out, schema = list(message.left_out), self.session.schema
+        rows = [row for _, row in message.rows if row.revision != Revision.WITHDRAWAL]
+        for name, value, unit in [
+            *(row[2:5] for row in rows),
+            *((e.name, e.value, "") for e in facts if e.time != NEVER),
+        ]:
+            found = interpret(schema, name, value, unit)
+            if fault := found[2] if found else UNKNOWN:
+                left_out.append((name, fault))
+        return left_out
+
+    def _ranked(self, chart: int, row: Row, now: int) -> Row:
+        """A correction with no time of its own beats earlier ones, unless it is a resend."""
+        if row.delay:
+            return row
+        earlier = self.database.execute(
+            "SELECT name, value, unit, delay FROM rows WHERE chart = ? AND time = ? AND "
+            "revision = ?",
+            [chart, row.time, row.revision],
+        ).fetchall()
+        same = [delay for *content, delay in earlier if tuple(content) == row[2:5]]
+        return row._replace(
+            delay=same[0] if same else max([now - row.time, *(e[3] + 1 for e in earlier), 1])
+        )
+
+    def _score(
+        self, stay: Stay, now: int, rows: Sequence[Row] = (), *, novel: bool = False
+    ) -> None:
+        cursor = self.replay.run(stay, Clock.UTC, rows, novel=novel)
+        if self.is_admitted(stay):
+            self._issue(stay, cursor, now, revised=any(row.revision > 0 for row in rows))
+
+    def _issue(self, stay: Stay, cursor: Cursor, now: int, *, revised: bool) -> None:
+        """An alert that rested on a value which was since `revised` is not held."""
+        assert stay.start is not None
+        card, digest, before = self.card, self.session.digest, self.trail.latest(stay)
+        risks, status = cursor.risks, card.status(cursor.time, cursor.seen.bit_count())
+        if cursor.unclear:
+            risks, status = [math.nan] * len(risks), UNIT_UNCLEAR
+        time = stay.start + cursor.time if cursor.time >= 0 else None
+        held = (
+            (card.levels.index(before.alert), before.borne_out)
+            if before and before.model == digest and not revised
+            else (0, 0)
+        )
+        level, borne_out = held_level(card, risks[0], status, time or 0, held)
+        issue = Issue(
+            now,
+            stay.start,
+            time,
+            risks,
+            STATUSES[status],
+            card.levels[level],
+            borne_out,
+            self.silent,
+            digest,
+        )
+        if not before or repr(before[1:]) != repr(issue[1:]):  # as text, so that NaN equals NaN
+            self.trail.add(stay, issue)
+        if not stay.issued:
+            stay.issued = True
+            self.save(stay)

@@ -1,0 +1,74 @@
+"""The audit trail: each risk as it was issued, whatever was corrected later."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from ..inference.session import Session
+from .store import Stay, Store
+
+
+class Issue(NamedTuple):
+    """A row of the table `issued`, with its model's digest. Times are milliseconds since 1970."""
+
+    at: int
+    start: int
+    time: int | None
+    risks: list[float]
+    status: str
+    alert: str
+    borne_out: int
+    silent: bool
+    model: str
+
+
+_SELECT = (
+    "SELECT at, start, time, risks, status, alert, borne_out, silent, digest FROM issued "
+    "JOIN models ON models.id = model WHERE chart = ?"
+)
+
+
+class Trail:
+    """Inside its caller's transaction."""
+
+    def __init__(self, store: Store, session: Session) -> None:
+        self._execute = store.database.execute
+        described = session.digest, msgspec.json.encode(session.manifest.card.task)
+        self._execute("INSERT OR IGNORE INTO models (digest, task) VALUES (?, ?)", described)
+        self._model = self._execute(
+            "SELECT id FROM models WHERE digest = ?", described[:1]
+        ).fetchone()[0]
+
+    def add(self, stay: Stay, issue: Issue) -> None:
+        at, start, time, risks, *rest, _ = issue
+        row = stay.chart, at, start, time, msgspec.msgpack.encode(risks), *rest, self._model
+        self._execute("INSERT INTO issued VALUES (NULL,?,?,?,?,?,?,?,?,?,?)", row)
+
+    def latest(self, stay: Stay) -> Issue | None:
+        found = self._execute(f"{_SELECT} ORDER BY issued.id DESC LIMIT 1", [stay.chart]).fetchone()
+        return _issue(found) if found and found[1] == stay.start else None
+
+    def of_chart(self, chart: int, skip: int, most: int) -> list[Issue]:
+        return [
+            *map(
+                _issue,
+                self._execute(
+                    f"{_SELECT} ORDER BY issued.id LIMIT ? OFFSET ?", [chart, most, skip]
+                ),
+            )
+        ]
+
+
+def _issue(row: tuple) -> Issue:
+    at, start, time, risks, status, alert, borne_out, silent, digest = row
+    return Issue(
+        at,
+        start,
+        time,
+        msgspec.msgpack.decode(risks),
+        status,
+        alert,
+        borne_out,
+        bool(silent),
+        digest,
+    )
