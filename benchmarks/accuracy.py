@@ -1,6 +1,6 @@
 """The figures of docs/results.md: PhysioNet 2012's test split, through the exported files.
 
-python benchmarks/accuracy.py FOLDER bedside paper baselines small
+python benchmarks/accuracy.py FOLDER bedside paper gru-d baselines small
 """
 
 import argparse
@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from summaries import boosting, logistic, summaries
 
 import slan_runtime
 from slan_runtime.evaluation import metrics
+from slan_runtime.evaluation.calibration import calibrated
 from slan_runtime.readers.tables import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.timeline.account import Account
@@ -24,9 +24,20 @@ from slan_runtime.timeline.arrays import ranges
 from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.measurements import resolve
 from slan_runtime.timeline.splits import Split
+from slan_train.baselines.classical import fit_classical
+from slan_train.fitting.batches import Epochs
+from slan_train.fitting.conclusion import judge
+from slan_train.fitting.train import Silent, load_dataset
+from slan_train.settings import make_settings
 
 DATA = Path(os.environ["SLAN_DATA"]) / "physionet2012"
 SEEDS = (2024, 2025, 2026)
+OPTIONS = {
+    "bedside": (),
+    "paper": ("--recipe", "paper"),
+    "gru-d": ("--arch", "gru-d"),
+    "ensemble": ("--members", 3),
+}
 VITALS = ["HR", "RespRate", "SysABP", "DiasABP", "MAP"]
 
 
@@ -68,7 +79,22 @@ def show(title, results):
     print(title, *cells, sep="; ", flush=True)
 
 
-def judged(outcome, risk):
+def classical(name, hour, labels=None):
+    """The test figures of a model on the summaries of what was known at this hour."""
+    settings = make_settings(
+        "paper",
+        sources={"data": [str(DATA)], "labels": labels and str(labels)},
+        data={"window": hour},
+    )
+    dataset = load_dataset(settings, Silent())
+    logits = fit_classical(
+        name, dataset, Epochs(dataset, settings.training_for(1)).charts.plain, SEEDS[0]
+    )
+    calibration, _ = judge(dataset, {"validation": logits(dataset.validation)}, as_trained=False)
+    outcome, risk = (
+        dataset.test.examples.value,
+        calibrated(logits(dataset.test), calibration, dataset.task),
+    )
     return metrics.figures(outcome, risk) | {
         "intervals": metrics.intervals(outcome, risk, np.arange(len(risk)))
     }
@@ -134,25 +160,14 @@ def recipe(folder, name, cohort, labels, *options):
     print(name, line.format(*np.mean(changes, axis=0)), flush=True)
 
 
-def baselines(cohort, labels):
-    train, validation, test = (labels.split == part for part in Split)
+def baselines():
     for hour in (6, 12, 24, 48):
-        x, y = summaries(cohort, hour)[labels.stay], labels.value
-        show(
-            f"boosting at {hour} h",
-            [judged(y[test], boosting(x[train], y[train], x[validation], y[validation])(x[test]))],
-        )
+        show(f"boosting at {hour} h", [classical("gradient-boosting", hour)])
 
 
 def small(folder, cohort, labels):
     """500 training and 125 validation stays, as the seeded split makes of a small cohort."""
-    x, y, test, ours, theirs = (
-        summaries(cohort, 48)[labels.stay],
-        labels.value,
-        labels.split == Split.TEST,
-        [],
-        [],
-    )
+    test, ours, theirs = labels.split == Split.TEST, [], []
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         train, validation = (
@@ -163,7 +178,7 @@ def small(folder, cohort, labels):
         table = {
             "patient": cohort.stays.patient[chosen.stay],
             "end": 48.001,
-            "death": chosen.value,
+            "death": chosen.value[:, 0],
             "split": [Split(p).name for p in chosen.split],
         }
         pd.DataFrame(table).to_csv(folder / f"labels-{seed}.csv", index=False)
@@ -178,9 +193,7 @@ def small(folder, cohort, labels):
                 labels=("--labels", folder / f"labels-{seed}.csv"),
             )[1]
         )
-        theirs.append(
-            judged(y[test], logistic(x[train], y[train], x[validation], y[validation])(x[test]))
-        )
+        theirs.append(classical("logistic-regression", 48, folder / f"labels-{seed}.csv"))
     show("500 stays, bedside", ours)
     show("500 stays, logistic regression", theirs)
 
@@ -188,9 +201,7 @@ def small(folder, cohort, labels):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the runs and their files")
-    parser.add_argument(
-        "parts", nargs="+", choices=["bedside", "ensemble", "paper", "baselines", "small"]
-    )
+    parser.add_argument("parts", nargs="+", choices=[*OPTIONS, "baselines", "small"])
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     records = Reader(icu_schema(), Account()).records(DATA)
@@ -198,17 +209,11 @@ def main():
     labels = records.labels.attach(cohort, records.labels.split, Account())
     for part in options.parts:
         if part == "baselines":
-            baselines(cohort, labels)
+            baselines()
         elif part == "small":
             small(options.folder, cohort, labels)
         else:
-            recipe(
-                options.folder,
-                part,
-                cohort,
-                labels,
-                *(("--members", 3) if part == "ensemble" else ("--recipe", part)),
-            )
+            recipe(options.folder, part, cohort, labels, *OPTIONS[part])
 
 
 if __name__ == "__main__":

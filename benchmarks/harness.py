@@ -3,15 +3,18 @@
 import os
 import resource
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
+import slan_runtime
+from slan_export.export import export
 from slan_train.fitting.batches import Epochs
 from slan_train.fitting.loop import Fit
-from slan_train.fitting.train import Silent, load_dataset, new_predictor
+from slan_train.fitting.train import Silent, load_dataset, new_predictor, train
 from slan_train.settings import make_settings
 
 DATA = Path(os.environ["SLAN_DATA"]) / "physionet2012"
@@ -49,14 +52,23 @@ def report(what, ours, against, theirs, *, faster=True):
     print(f"{what}: {show(ours)}, {ratio} {against} ({show(theirs)})", flush=True)
 
 
-def physionet_fit(recipe, device):
+def physionet_fit(recipe, device, **tables):
     """A fit that is ready for its first epoch, with its model, its stays and its data set."""
-    settings = make_settings(recipe, sources={"data": [str(DATA)]})
+    settings = make_settings(recipe, sources={"data": [str(DATA)]}, **tables)
     dataset = load_dataset(settings, Silent())
     training = settings.training_for(dataset.stays)
     epochs = Epochs(dataset, training)
     model = new_predictor(dataset, epochs.charts.plain, settings).to(device)
     return Fit(model, 0, dataset, training, epochs), model, epochs.charts.plain, dataset
+
+
+def exported(recipe, **tables):
+    """A model of that shape, loaded from its file. One epoch is enough for timing it."""
+    tables["training"] = tables.get("training", {}) | {"epochs": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        settings = make_settings(recipe, sources={"data": [str(DATA)]}, **tables)
+        export(train(settings, Path(folder, "run"), Silent(), "cpu"), Path(folder, "model.onnx"))
+        return slan_runtime.load(Path(folder, "model.onnx"), "cpu")
 
 
 def padded(steps, model):
@@ -99,12 +111,12 @@ def plain_training_step(model, steps, batches, size=16):
         for _ in range(batches + 1)
     ]
 
-    def train(part):
+    def fit(part):
         for batch in part:
             optimiser.zero_grad()
             torch.nn.functional.softplus(plain_logits(model, *batch)).mean().backward()
             optimiser.step()
         model.members[0].head.bias.sum().item()  # waits for a GPU
 
-    train(inputs[:1])
-    return seconds(lambda: train(inputs[1:]), 1) / batches
+    fit(inputs[:1])
+    return seconds(lambda: fit(inputs[1:]), 1) / batches

@@ -15,9 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
 import torch
 from harness import (
     DATA,
+    exported,
     padded,
     peak_gigabytes,
     physionet_fit,
@@ -37,12 +41,15 @@ from slan_runtime.timeline.measurements import resolve
 from slan_train.fitting.batches import Epochs
 from slan_train.fitting.dataset import make_dataset
 from slan_train.fitting.loop import Fit
+from slan_train.fitting.material import gather
 from slan_train.fitting.team import join_team
 from slan_train.fitting.train import new_predictor
 from slan_train.settings import make_settings
 
 HERE = Path(__file__).parent
 SLAN = Path(sys.executable).with_name("slan")
+MIMIC_TABLES = ("CHARTEVENTS", "ICUSTAYS", "ADMISSIONS", "PATIENTS")
+AS_TEXT = pa.csv.ConvertOptions(column_types={"value": pa.string()})
 # A child's peak memory counts that of the process it was forked from, so a small one starts it.
 LAUNCH = """
 import resource, subprocess, sys, time
@@ -62,7 +69,8 @@ def whole_process(*command, repeats=5):
 
 
 def read_cohort():
-    return Reader(icu_schema(), Account()).records(DATA).cohort(icu_schema(), Account())
+    schema = slan_runtime.load("physionet2012", "cpu").schema
+    return Reader(schema, Account()).records(DATA).cohort(schema, Account())
 
 
 def as_table(cohort, stays):
@@ -132,9 +140,8 @@ def wide(_):
     )
     labels = pd.DataFrame({"patient": range(stays), "end": 49, "label": np.arange(stays) % 2})
     settings = make_settings("paper", data={"window": 48})
-    dataset = make_dataset(
-        Reader(icu_schema(), Account()).records(frame, labels=labels), settings, Account()
-    )
+    records = Reader(icu_schema(), Account()).records(frame, labels=labels)
+    dataset = make_dataset(gather(records, settings.data, Account()), settings)
     epochs = Epochs(dataset, settings.training_for(stays))
     model = new_predictor(dataset, epochs.charts.plain, settings)
     with join_team("cpu"):
@@ -168,25 +175,75 @@ def scoring(peer):
         report("patient.update", median, "PyPOTS predict on one stay", peer["one"])
     report("Its 99th percentile", np.quantile(latencies, 0.99), "its median", median, faster=False)
 
-    for recipe in ("paper", "bedside"):
+    for recipe, own in (("paper", exported("paper")), ("bedside", model)):
         _, predictor, steps, _ = physionet_fit(recipe, "cpu")
         batches = [padded(steps[np.arange(n, n + 64)], predictor) for n in range(0, 640, 64)]
         with torch.no_grad():
             plain = (
-                seconds(lambda p=predictor, b=batches: [plain_logits(p, *batch) for batch in b])
-                / 640
+                seconds(lambda p=predictor, b=batches: [plain_logits(p, *one) for one in b]) / 640
             )
         for stays in (64, 4000):
-            table = as_table(cohort, stays)
-            bulk = seconds(lambda t=table: model.score(t)) / stays
+            bulk = per_stay(own, cohort, stays)
             report(
-                f"model.score per stay of {stays:,}",
+                f"model.score, {recipe} recipe, per stay of {stays:,}",
                 bulk,
-                f"plain PyTorch at batch 64, {recipe} recipe",
+                "plain PyTorch at batch 64",
                 plain,
             )
     if peer:
         report("The same", bulk, "PyPOTS GRU-D at batch 64", peer["bulk"])
+
+
+def per_stay(model, cohort, stays):
+    table = as_table(cohort, stays)
+    return seconds(lambda: model.score(table)) / stays
+
+
+def gru(peer):
+    """At the peer's size: hourly steps, H = 64 and batch 16."""
+    tables = {"data": {"resolution": 1}, "model": {"arch": "gru-d", "hidden": 64}}
+    fit = physionet_fit("paper", "cpu", **tables)[0]
+    with join_team("cpu"):
+        fit.train_epoch()
+        epoch = seconds(fit.train_epoch)
+    bulk = per_stay(exported("paper", **tables), read_cohort(), 4000)
+    for what, ours, key in (
+        ("Epoch of GRU-D", epoch, "epoch"),
+        ("Its model.score per stay", bulk, "bulk"),
+    ):
+        report(what, ours, "PyPOTS GRU-D", peer[key] if peer else float("nan"))
+
+
+def mimic(_):
+    """The demo's CHARTEVENTS many times over, as other patients, read for training."""
+    demo = DATA.with_name("mimic3-demo")
+    reading = (
+        "import sys; from slan_train.fitting.train import *; from slan_train.settings import *; "
+        "load_dataset(make_settings('paper', sources={'data': sys.argv[1:]}), Silent())"
+    )
+    tables = {
+        name: pa.csv.read_csv(demo / f"{name}.csv.gz", convert_options=AS_TEXT)
+        for name in MIMIC_TABLES
+    }
+    for copies in (4, 40):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, table in tables.items():
+                with pa.csv.CSVWriter(f"{folder}/{name}.csv", table.schema) as writer:
+                    for copy in range(copies):
+                        writer.write(renumbered(table, copy))
+            taken, memory = whole_process(sys.executable, "-c", reading, folder, repeats=1)
+        print(
+            f"MIMIC-III with {copies * len(tables['CHARTEVENTS']):,} chart events: {taken:.0f} "
+            f"s, {memory:.0f} MB"
+        )
+
+
+def renumbered(table, copy):
+    for name in {"subject_id", "hadm_id", "icustay_id"}.intersection(table.column_names):
+        table = table.set_column(
+            table.column_names.index(name), name, pa.compute.add(table[name], copy * 10**6)
+        )
+    return table
 
 
 def commands(_):
@@ -264,7 +321,7 @@ def growth(_):
             )
 
 
-PARTS = {part.__name__: part for part in (training, wide, scoring, commands, growth)}
+PARTS = {part.__name__: part for part in (training, wide, scoring, gru, commands, growth, mimic)}
 
 
 def main():

@@ -162,6 +162,50 @@ MOVES = {
         [adt("A01", "B", 0, visit="1"), adt("A01", "A", 1, visit="2"), adt("A40", "A", 2, "MRG|B")],
         [(0, None, "ICU 4")],
     ),
+    "cancelled and sent again": (
+        [
+            adt("A01", "A", 0),
+            adt("A03", "A", 1),
+            adt("A01", "A", 5),
+            adt("A11", "A", 6),
+            adt("A01", "A", 5, sent=7),
+        ],
+        [(0, 1, "ICU 4"), (5, None, "ICU 4")],
+    ),
+    "a duplicate is closed": (
+        [
+            adt("A01", "B", 0, visit="1"),
+            adt("A03", "B", 2, visit="1"),
+            adt("A01", "A", 1, visit="2"),
+            adt("A40", "A", 3, "MRG|B"),
+        ],
+        [(0, None, "ICU 4")],
+    ),
+    "an old record is merged in": (
+        [adt("A01", "B", 0), adt("A01", "A", 900), adt("A40", "A", 901, "MRG|B")],
+        [(0, 900, "ICU 4"), (900, None, "ICU 4")],
+    ),
+    "inpatient twice": ([adt("A01", "A", 0), adt("A06", "A", 3)], [(0, None, "ICU 4")]),
+    "a date alone": (
+        [adt("A01", "A", 0), adt("A03", "A", 3, visit="|" * 26 + "20260325")],
+        [(0, 3, "ICU 4")],
+    ),
+    "part of an encounter": (
+        [
+            encounter("A"),
+            encounter("A", "finished", start=at(3).isoformat(), end=at(4).isoformat())
+            | {"id": "scan", "partOf": {"reference": "Encounter/visit-A"}},
+        ],
+        [(0, None, "")],
+    ),
+    "a newer version": (
+        [
+            encounter("A", "finished", end=at(7).isoformat())
+            | {"meta": {"lastUpdated": at(8).isoformat()}},
+            encounter("A", start=at(2).isoformat()) | {"meta": {"lastUpdated": at(9).isoformat()}},
+        ],
+        [(2, None, "")],
+    ),
     "encounter": (
         [encounter("A"), encounter("A", "finished", end=at(7).isoformat())],
         [(0, 7, "")],
@@ -214,10 +258,44 @@ def test_a_merge_joins_the_readings_and_the_old_identifier_goes_on_working(shipp
 def test_the_last_of_two_corrections_stands_even_if_the_first_comes_again(shipped):
     live = Live(shipped)
     live.send(adt("A01", "A", 0))
-    for value, status in ((9, "final"), (7, "corrected"), (2, "corrected"), (7, "corrected")):
-        live.send(as_json("A", 1, {"Lactate": value}, status))
+    revisions = (9, "final"), (7, "corrected"), (2, "corrected"), (7, "corrected")
+    sent = [as_json("A", 1, {"Lactate": value}, status) for value, status in revisions]
+    assert [len(live.send(message).left_out) for message in sent] == [0, 0, 0, 1]
+    stored = shipped.score(file([as_json("A", 0, {"Age": 71, "Gender": "M"}), *sent]))
+    assert stored["risk"].iloc[-1] == pytest.approx(live.issue().risks[0], abs=1e-5)
     expected = shipped.admit(0, Age=71, Gender="M").update(1, {"Lactate": 2}).risk
     assert live.issue().risks[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_one_number_from_two_authorities_is_two_people(shipped):
+    other = oru("A", 1, {"HR": 80}).replace("^H^", "^OTHER^")
+    for site, words in ((None, "two people"), (Site(authorities=("H",)), "site's authorities")):
+        live = Live(shipped, site=site)
+        live.send(adt("A01", "A", 0))
+        with pytest.raises(SlanError, match=words):
+            live.send(other.replace("X9^^^^AN~", ""))
+
+
+def test_an_odd_result_is_named_and_costs_its_message_nothing_else(shipped):
+    live = Live(shipped)
+    live.send(adt("A01", "A", 0))
+    live.send(oru("A", 1, {"GCS": 6}, "withdrawn"))
+    odd = [
+        "OBX|3|ST|2524-7||see note 2||||||F",
+        "OBX|4|NM|K^Urine potassium^L||9||||||F",
+        "OBX|5|NM|8310-5||20|||INV|||R",
+        "OBX|6|NM|Z1||1||||||Z",
+        f"OBX|7|NM|Z2||1||||||F|||{stamp(at(9000))}",
+    ]
+    message = oru("A", 1, {"HR": 150, "GCS": 3}).replace("19540326", "00000000") + "\r".join(odd)
+    names = {name for name, _ in live.send(message).left_out}
+    assert names == {"PID-7", "GCS", "Lactate", "(ignored) K", "Temp", "Z1", "Z2"}
+    expected = shipped.admit(0, Age=71, Gender="M").update(1, {"HR": 150}).risk
+    assert live.issue().risks[0] == pytest.approx(expected, abs=1e-5)
+    live.send(as_json("A", 20, {"Height": 170}))
+    assert live.issue().time == ZERO + HOUR  # which a static feature does not make fresh
+    live.send(oru("A", 2, {"Temp": 37}).replace("268192", "266016"))
+    assert live.issue().status == "unit_unclear"
 
 
 def test_an_alert_rises_at_once_does_not_flap_and_never_sounds_past_the_window(shipped):
@@ -279,7 +357,6 @@ def test_hl7s_bounds_pairs_escapes_own_times_and_local_codes():
     ("content", "words"),
     [
         (oru("A", 1, {"HR": 80}).replace("-0030", ""), "states no zone"),
-        (oru("A", 1, {"Temp": 37}).replace("268192", "266016"), "Temp is given in"),
         (oru("", 1, {"HR": 80}), "names no patient"),
         (oru("A", 2000, {"HR": 80}), "in the future"),
         (adt("A01", "A", 2000), "in the future"),

@@ -24,6 +24,8 @@ class Cursor(NamedTuple):
     taken: int
     time: int
     """Of the latest valid reading, or −1."""
+    measured: int
+    """Likewise, of a series."""
     risks: list[float]
     """For each output, as is `spreads`."""
     spreads: list[float]
@@ -38,7 +40,7 @@ class Cursor(NamedTuple):
     def new(cls, session: Session) -> Cursor:
         static = np.full((1, len(session.schema.static)), np.nan, np.float32)
         risks, spreads = [math.nan] * session.outputs, [0.0] * session.outputs
-        return cls(-1, 0, -1, risks, spreads, 0, {}, static, session.new_state(1))
+        return cls(-1, 0, -1, -1, risks, spreads, 0, {}, static, session.new_state(1))
 
     @property
     def unclear(self) -> list[int]:
@@ -84,17 +86,17 @@ class Course:
             balance[sensor] = balance.get(sensor, 0) + count
         if not (merged := tally.merged(self._schema)):
             return before._replace(number=number, taken=before.taken + 1, balance=balance)
-        time = max(merged)[0]
+        time, measured = max(merged)[0], before.measured
         values, static, seen, series = (
             self._nothing.copy(),
             before.static,
             before.seen,
             self._session.sensors,
         )
-        for _, sensor, value in merged:
+        for at, sensor, value in merged:
             if sensor < series:
                 values[0, sensor] = value
-                seen |= 1 << sensor
+                seen, measured = seen | 1 << sensor, max(measured, at)
             else:
                 static = static.copy()
                 static[0, sensor - series] = value
@@ -103,4 +105,6 @@ class Course:
             values, values == values, dt, static, before.state
         )
         risks, spreads = risk.tolist()[0], spread[0].tolist()[0] if spread else before.spreads
-        return Cursor(number, before.taken + 1, time, risks, spreads, seen, balance, static, state)
+        return Cursor(
+            number, before.taken + 1, time, measured, risks, spreads, seen, balance, static, state
+        )

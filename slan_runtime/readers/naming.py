@@ -101,8 +101,12 @@ class Namer:
             if found := schema.find(code):
                 sensor = schema.inputs[found[0]]
                 # A standard code says what the specimen is, and a local one such as PH does not.
-                if sensor.blood and code not in sensor.codes and name_key(specimen) not in BLOOD:
-                    return f"{IGNORED}{code}|{specimen}", ""
+                if (
+                    sensor.blood
+                    and code not in sensor.codes
+                    and name_key(specimen) not in BLOOD - {""}
+                ):
+                    return f"{IGNORED}{code}|{specimen}".rstrip("|"), ""
                 return self._with_unit(Meaning(sensor.name), unit or found[1])
         return next(iter(codes), ""), site.spelling(unit)
 

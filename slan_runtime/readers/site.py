@@ -50,6 +50,8 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     stays: StayEvents | None = None
     wards: tuple[str, ...] = ()
     """If any are named, a feed's stay starts and ends as the patient enters and leaves these."""
+    authorities: tuple[str, ...] = ()
+    """The assigning authorities in HL7's PID-3 whose numbers are this hospital's."""
     statuses: dict[str, Literal["preliminary", "final", "corrected", "withdrawn"]] = {}
     """What a value of HL7's OBX-11 means here."""
 

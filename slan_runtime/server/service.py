@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ class Service:
         self._explained: dict[tuple[str, object], _Explained] = {}
         self._listed: list[views.Listed] = []
         self._looked = asyncio.Event()
+        self._refused = self._logged = -math.inf
 
     def message(self) -> Message:
         return Message(self._namer, self.ward.site, live=True)
@@ -72,11 +74,25 @@ class Service:
             outcome = "failed"
             log.error("%s", error)
             raise
+        except SlanError:
+            if not self.demo:
+                self._note_refusal(feed)
+            raise
         finally:
             self.metrics.message(feed, outcome, time.perf_counter() - start)
         if accepted.left_out:
             self.metrics.left_out([own.reason == UNKNOWN for own in accepted.left_out])
         return accepted
+
+    def _note_refusal(self, feed: str) -> None:
+        """The reason may quote patient data, so only the sender gets it."""
+        self._refused = time.monotonic()
+        if self._refused - self._logged > 60:
+            self._logged = self._refused
+            log.warning(
+                "Refused a message (%s); its sender has the reason. This is said once a minute.",
+                feed,
+            )
 
     def _take(self, ward: LiveWard, message: Message, now: int) -> views.Accepted:
         receipt = ward.receive(message, now)
@@ -106,6 +122,7 @@ class Service:
             card.provenance.simulated,
             self.demo,
             self.desk.failing,
+            time.monotonic() - self._refused < self._stale_after,
             ward.session.digest,
         )
 

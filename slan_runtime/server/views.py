@@ -86,6 +86,7 @@ class Overview(Struct):
     simulated: bool
     demo: bool
     store_failing: bool
+    refusing: Annotated[bool, Meta(description="Whether a message was refused lately.")]
     model: str
 
 

@@ -8,37 +8,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import SlanError
 from ..inference.card import STATUSES, UNIT_UNCLEAR
 from ..inference.course import Cursor
 from ..inference.scores import Scores
 from ..inference.session import Session
 from ..inference.tally import Reading, as_measurements
-from ..readers.feeds.census import BORN
+from ..readers.feeds.census import Event
 from ..readers.feeds.message import Message
 from ..readers.records import OUTSIDE
 from ..readers.rows import Row
 from ..readers.tables import SiteFile
-from ..readers.values import UNKNOWN, interpret
 from ..timeline.account import Account
 from ..timeline.clock import NEVER, Clock
-from ..timeline.measurements import Revision
 from .alerts import held_level
 from .movements import take_events
 from .store import Stay
 from .trail import Issue, Trail
+from .vetting import Note, ranked, vetted, without_effect
 from .ward import Scored, Ward
 
-CLOCK_SLACK = 5 * 60_000
-"""Milliseconds by which a sender's clock may run ahead."""
 NOT_ADMITTED = "as the patient is not admitted; they are kept, in case the admission is late"
 
 
 class Receipt(NamedTuple):
     stays: list[tuple[str, Stay]]
     """The admitted patients that the message was about."""
-    left_out: list[tuple[str, str]]
-    """Each name with the reason."""
+    left_out: list[Note]
 
 
 class LiveWard(Ward):
@@ -51,20 +46,21 @@ class LiveWard(Ward):
             self.trail = Trail(self, session)
 
     def receive(self, message: Message, now: int) -> Receipt:
-        left_out = self._checked(message, now)
-        moved, by_patient, stays = take_events(self, message, self.site), defaultdict(list), {}
-        for patient, row in message.rows:
-            by_patient[patient].append(row._replace(stay="") if row.stay else row)
-        for patient in (*(p for p, _ in message.events), *(p for _, p in message.merges)):
-            by_patient.setdefault(patient, [])
-        for patient, rows in by_patient.items():
-            chart = self.chart(patient, Clock.UTC)
-            rows = [
-                self._ranked(chart, row, now) if row.revision == Revision.CORRECTION else row
-                for row in rows
-            ]
+        kept, left_out = vetted(message, self.session.schema, now)
+        moved, stays = take_events(self, message, self.site), {}
+        by_patient: dict[str, tuple[list[Row], list[Event]]] = defaultdict(lambda: ([], []))
+        for patient, row in kept:
+            by_patient[patient][0].append(row)
+        for patient, event in message.events:
+            by_patient[patient][1].append(event)
+        for patient in dict.fromkeys(
+            [*by_patient, *(remaining for _, remaining in message.merges)]
+        ):
+            chart, (rows, events) = self.chart(patient, Clock.UTC), by_patient[patient]
+            (rows, overruled), known = ranked(self, chart, rows, now), self.stays(chart)
+            left_out += [*overruled, *without_effect(self, events, known)]
             added, strays = self.add_rows(chart, rows), set(rows)
-            for stay in self.stays(chart):
+            for stay in known:
                 own = [row for row in rows if stay.holds(row)]
                 strays.difference_update(own)
                 if own and added:
@@ -122,41 +118,6 @@ class LiveWard(Ward):
         if self.is_pending(stay) or not self.replay.is_current(stay):
             self._score(stay, now)
 
-    def _checked(self, message: Message, now: int) -> list[tuple[str, str]]:
-        """Raise for what must be refused, and return the values that cannot be used."""
-        facts = [e for _, e in message.events if e.kind == "fact" and e.name != BORN]
-        times = [row.time for _, row in message.rows]
-        times += [e.time for _, e in message.events if e.kind not in ("fact", "cancel")]
-        if (latest := max(times, default=0)) > now + CLOCK_SLACK:
-            raise SlanError(
-                f"The time {Clock.UTC.moment(latest)} is in the future, so nothing of this message "
-                "was kept; check the sender's clock and time zone."
-            )
-        left_out, schema = list(message.left_out), self.session.schema
-        rows = [row for _, row in message.rows if row.revision != Revision.WITHDRAWAL]
-        for name, value, unit in [
-            *(row[2:5] for row in rows),
-            *((e.name, e.value, "") for e in facts if e.time != NEVER),
-        ]:
-            found = interpret(schema, name, value, unit)
-            if fault := found[2] if found else UNKNOWN:
-                left_out.append((name, fault))
-        return left_out
-
-    def _ranked(self, chart: int, row: Row, now: int) -> Row:
-        """A correction with no time of its own beats earlier ones, unless it is a resend."""
-        if row.delay:
-            return row
-        earlier = self.database.execute(
-            "SELECT name, value, unit, delay FROM rows WHERE chart = ? AND time = ? AND "
-            "revision = ?",
-            [chart, row.time, row.revision],
-        ).fetchall()
-        same = [delay for *content, delay in earlier if tuple(content) == row[2:5]]
-        return row._replace(
-            delay=same[0] if same else max([now - row.time, *(e[3] + 1 for e in earlier), 1])
-        )
-
     def _score(
         self, stay: Stay, now: int, rows: Sequence[Row] = (), *, novel: bool = False
     ) -> None:
@@ -171,7 +132,7 @@ class LiveWard(Ward):
         risks, status = cursor.risks, card.status(cursor.time, cursor.seen.bit_count())
         if cursor.unclear:
             risks, status = [math.nan] * len(risks), UNIT_UNCLEAR
-        time = stay.start + cursor.time if cursor.time >= 0 else None
+        time = stay.start + cursor.measured if cursor.measured >= 0 else None
         held = (
             (card.levels.index(before.alert), before.borne_out)
             if before and before.model == digest and not revised

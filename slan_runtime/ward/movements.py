@@ -1,8 +1,6 @@
 """Movements and merges in the store, and the stays that follow from them."""
 
-from collections.abc import Iterable
-
-from ..readers.feeds.census import Event, admissions
+from ..readers.feeds.census import admissions, require_one_authority
 from ..readers.feeds.message import Message
 from ..readers.rows import Row
 from ..readers.site import Site
@@ -23,13 +21,14 @@ def take_events(store: Store, message: Message, site: Site) -> set[int]:
         if store.add_event(chart, event):
             changed.add(chart)
     for chart in changed:
-        _settle(store, chart, store.events(chart), site)
+        _settle(store, chart, site)
     return changed
 
 
-def _settle(store: Store, chart: int, events: Iterable[Event], site: Site) -> None:
+def _settle(store: Store, chart: int, site: Site) -> None:
     """Make the chart's stays those of the census. One that is as it was keeps its cache."""
-    stored, derived = store.stays(chart), admissions(events, site)
+    require_one_authority(events := store.events(chart))
+    stored, derived = store.stays(chart), admissions(store.patient_in(chart), events, site)
     kept = {stay.since: stay for stay in stored if stay.place is not None}
     for admission in derived:
         stay = kept.pop(admission.start, None) or Stay(

@@ -186,10 +186,12 @@ class Replay:
                 yield Reading(time - start, sensor, value, revision, delay)
 
     def _cursor(self, content: bytes) -> Cursor:
-        number, taken, time, risks, spreads, seen, balance, tensors = _decode(content)
+        number, taken, time, measured, risks, spreads, seen, balance, tensors = _decode(content)
         likes = zip(tensors, (self._new.static, *self._new.state), strict=True)
         static, *state = (np.ndarray(like.shape, like.dtype, data) for data, like in likes)
-        return Cursor(number, taken, time, risks, spreads, int(seen, 16), balance, static, state)
+        return Cursor(
+            number, taken, time, measured, risks, spreads, int(seen, 16), balance, static, state
+        )
 
 
 def _result(cursor: Cursor) -> bytes:
@@ -198,4 +200,4 @@ def _result(cursor: Cursor) -> bytes:
 
 def _content(cursor: Cursor) -> bytes:
     tensors = [tensor.tobytes() for tensor in (cursor.static, *cursor.state)]
-    return _encode([*cursor[:5], hex(cursor.seen), cursor.balance, tensors])
+    return _encode([*cursor[:6], hex(cursor.seen), cursor.balance, tensors])

@@ -64,7 +64,7 @@ CREATE TABLE events (
     value NOT NULL,
     origin TEXT NOT NULL,
     recorded INTEGER NOT NULL,
-    UNIQUE (chart, kind, time, stay, name, value, origin)
+    UNIQUE (chart, kind, time, stay, name, value, origin, recorded)
 );
 
 -- Identifiers that were merged into another patient.

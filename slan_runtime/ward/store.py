@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from ..errors import SlanError
-from ..readers.feeds.census import Event
+from ..readers.feeds.census import FACTS, Event
 from ..readers.rows import Row, Value
 from ..timeline.clock import NEVER, Clock
 from .database import Database
@@ -152,19 +152,27 @@ class Store:
         self._execute("UPDATE stays SET model = NULL WHERE chart = ?", [new])
 
     def add_event(self, chart: int, event: Event) -> bool:
-        """Returns whether that may change the chart's stays. A repeat only renews `recorded`."""
-        rivals = self._execute(
-            "SELECT value, recorded FROM events WHERE chart = ? AND kind = ? AND time = ? "
-            "AND stay = ? AND name = ? ORDER BY recorded, rowid",
-            [chart, *event[:4]],
-        ).fetchall()
-        written = self._execute(
-            "INSERT INTO events VALUES (?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE "
-            "SET recorded = excluded.recorded WHERE excluded.recorded > recorded",
-            [chart, *event],
-        ).rowcount
-        return bool(written) and not (
-            event.kind == "fact" and rivals and rivals[-1][0] == event.value
+        """Returns whether that may change the chart's stays."""
+        if (
+            event.kind in FACTS
+        ):  # Every message repeats them, so each value keeps its latest row only.
+            rivals = self._execute(
+                "SELECT value, origin, recorded, rowid FROM events WHERE chart = ? AND kind = ? "
+                "AND time = ? AND stay = ? AND name = ? ORDER BY recorded, rowid",
+                [chart, *event[:4]],
+            ).fetchall()
+            for rival in reversed(rivals):
+                if rival[:2] == event[4:6]:
+                    if later := event.recorded > rival[2]:
+                        self._execute(
+                            "UPDATE events SET recorded = ? WHERE rowid = ?",
+                            [event.recorded, rival[3]],
+                        )
+                    return later and rival != rivals[-1]
+        return bool(
+            self._execute(
+                "INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,?,?,?)", [chart, *event]
+            ).rowcount
         )
 
     def events(self, chart: int) -> list[Event]:

@@ -163,7 +163,7 @@ def _opened(path: Path, columns: Sequence[str]) -> Iterator[pa.csv.CSVStreamingR
     kinds = dict.fromkeys(_DATES, pa.timestamp("s")) | dict.fromkeys(_WHOLE, pa.int64())
     try:
         with pa.input_stream(path) as stream:
-            case = str.upper if stream.read(3).isupper() else str.lower
+            case = str.upper if stream.read(4).isupper() else str.lower
         types = {case(column): kinds.get(column, pa.string()) for column in columns}
         with pa.csv.open_csv(
             path,

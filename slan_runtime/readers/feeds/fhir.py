@@ -8,9 +8,11 @@ import msgspec
 
 from ...errors import SlanError
 from ...schema.sensors import name_key
+from ...timeline.clock import NEVER
 from ..naming import MDC
 from ..vocabulary import REVISIONS
 from . import fhir_resources as r4
+from .census import WHOLE_VISIT
 from .message import Message
 
 _MDC_SYSTEMS = ("urn:iso:std:iso:11073:10101", "urn:oid:2.16.840.1.113883.6.24")
@@ -38,6 +40,7 @@ def parse(content: bytes, message: Message) -> None:
 class _Resources:
     def __init__(self, message: Message) -> None:
         self._message, self._ids = message, dict[str, str]()
+        message.coded = True
 
     def read(self, resource: dict[str, Any]) -> None:
         kind = resource.get("resourceType")
@@ -53,7 +56,7 @@ class _Resources:
             elif kind == "Patient":
                 self._patient(_as(r4.Patient, resource))
             else:
-                self._message.left_out.append((kind[:50], "as resources that are not read"))
+                self._message.pass_over(kind, "of resources that are not read")
         except SlanError as error:
             raise SlanError(
                 f"{kind[:50]} {str(resource.get('id', ''))[:64]}".strip() + f": {error}"
@@ -92,15 +95,21 @@ class _Resources:
             if _SATURATION in codes and (vital or _BY_OXIMETER in codes):
                 codes.insert(0, _BY_OXIMETER)
             cell, unit = _value(part)
-            if cell is None and revision <= 0:
+            unread = cell is None and (
+                part.value_range or part.value_ratio or part.value_sampled_data
+            )
+            if cell is None and revision <= 0 and not unread:
                 continue
             name = message.namer.coded(
                 codes or [part.code.text], observation.specimen.display, unit
             )
-            if not stated:
-                raise SlanError("it has no effective time; add one.")
-            if message.live and _DATE.fullmatch(stated):
-                message.left_out.append((name[0], "without a time of day"))
+            if unread and revision <= 0:
+                message.pass_over(name[0], "that are a range, a ratio or a waveform")
+                continue
+            if not stated and revision > 0:
+                raise SlanError("a revision needs the effective time of what it revises; add it.")
+            if not stated or (message.live and _DATE.fullmatch(stated)):
+                message.pass_over(name[0], "without a time of day")
                 continue
             available, stay = (
                 self._time(issued) if issued else None,
@@ -111,24 +120,40 @@ class _Resources:
     def _encounter(self, encounter: r4.Encounter) -> None:
         message, patient, stay = self._message, self._whose(encounter.subject), encounter.id
         recorded, period = self._recorded(encounter.meta), encounter.period
+        if parent := encounter.part_of:  # such as a scan: it may move the patient, and no more
+            stay = _target(parent)[1]
         if encounter.status in ("cancelled", "entered-in-error"):
-            message.cancel(patient, "admit", stay, recorded)
+            if not parent:
+                message.cancel(patient, WHOLE_VISIT, stay, recorded or NEVER)
             return
         if encounter.status in ("planned", "unknown") or encounter.setting.code in _NOT_ADMITTED:
+            message.pass_over("Encounter", "that admits no one, being planned or ambulatory")
             return
-        if not period.start or (encounter.status == "finished" and not period.end):
+        finished = encounter.status == "finished"
+        if not period.start or (finished and not period.end):
             raise SlanError("its period needs a start and, once it has finished, an end.")
-        start = self._time(period.start, exact=True)
-        message.move(patient, "admit", start, stay, recorded=recorded)
+        start, places = self._time(period.start, exact=True), []
+        if not parent:
+            if recorded and stay:  # This version replaces the earlier ones.
+                message.cancel(patient, WHOLE_VISIT, stay, recorded)
+            message.move(patient, "admit", start, stay, recorded=recorded)
+            if finished:
+                message.move(
+                    patient,
+                    "discharge",
+                    self._time(period.end, exact=True),
+                    stay,
+                    recorded=recorded,
+                )
         for place in encounter.location:
             if place.status in ("active", "completed"):
                 since = max(self._time(place.period.start or period.start, exact=True), start)
+                over = place.status == "completed" and place.period.end
                 ward = place.location.display or _target(place.location)[1]
                 message.move(patient, "transfer", since, stay, (ward, ""), recorded)
-        if encounter.status == "finished":
-            message.move(
-                patient, "discharge", self._time(period.end, exact=True), stay, recorded=recorded
-            )
+                places.append(self._time(place.period.end, exact=True) if over else NEVER)
+        if not parent and not finished and (left := max(places, default=NEVER)) != NEVER:
+            message.move(patient, "transfer", left, stay, ("elsewhere", ""), recorded)
 
     def _patient(self, patient: r4.Patient) -> None:
         try:  # A year alone still gives the age within one.

@@ -58,6 +58,9 @@ class Component(Element, kw_only=True):
     value_integer: int | None = None
     value_boolean: bool | None = None
     value_string: str | None = None
+    value_range: Any = None
+    value_ratio: Any = None
+    value_sampled_data: Any = None
 
 
 class Observation(Component, kw_only=True):
@@ -107,6 +110,7 @@ class Encounter(Element, kw_only=True):
     subject: Reference = field(default_factory=Reference)
     period: Period = field(default_factory=Period)
     location: list[Location] = []
+    part_of: Reference | None = None
 
 
 class Link(Element, kw_only=True):

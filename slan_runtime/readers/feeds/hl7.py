@@ -12,16 +12,18 @@ from ...errors import SlanError
 from ...schema.sensors import name_key
 from ...timeline.measurements import Revision
 from ..naming import MDC
+from ..site import Site
 from ..vocabulary import REVISIONS
-from .census import Kind
+from .census import WHOLE_VISIT, Kind
 from .message import Message
 
 _TIME = re.compile(
     r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.?(\d{1,4}))?)?(?:([+-])(\d\d)(\d\d))?"
 )
+_DATE = re.compile(r"\d{4,8}([+-]\d{4})?")
 _MOVES: dict[str, Kind] = {
     "A01": "admit",
-    "A06": "admit",
+    "A06": "arrive",
     "A02": "transfer",
     "A17": "transfer",
     "A03": "discharge",
@@ -101,12 +103,17 @@ def parse(segments: list[Segment], message: Message) -> None:
         raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU^R01 or ADT.")
     if "PID" not in first:
         raise SlanError("The message has no PID segment, and so names no patient.")
-    clock = _Clock(header, message)
+    clock, message.coded = _Clock(header, message), True
     sent = clock.time(header[7]) or 0
     for pid, *rest in _groups(segments, "PID"):
-        patient, visit = _patient(pid, 3), next((s for s in rest if s.name == "PV1"), _NOTHING)
-        born = _moment(pid[7]) if len(pid[7]) >= 8 else None
-        message.describe(patient, born and born.date(), pid[8], sent)
+        (patient, authority), born = _patient(pid, 3, message.site), None
+        visit = next((s for s in rest if s.name == "PV1"), _NOTHING)
+        try:
+            born = _moment(pid[7]).date() if pid[7] else None
+        except SlanError:
+            message.pass_over("PID-7", "as no whole date of birth")
+        message.numbered_by(patient, authority)
+        message.describe(patient, born, pid[8], sent)
         if kind == "ORU":
             for order in _groups([_NOTHING, *rest], "", "OBR"):
                 _results(order, patient, visit[19], clock, sent, message)
@@ -115,17 +122,21 @@ def parse(segments: list[Segment], message: Message) -> None:
         recorded, (ward, *bed) = clock.time(event[2]) or sent, visit.repeats(3)[0][:3]
         if move := _MOVES.get(trigger := trigger or event[1]):
             stated = visit[{"A01": 44, "A03": 45}[trigger]] if trigger in ("A01", "A03") else ""
-            if not (time := clock.time(stated or event[6]) or recorded):
-                raise SlanError("The movement has no time in PV1, EVN or MSH.")
+            if (time := clock.first_exact(stated, event[6], event[2], header[7])) is None:
+                raise SlanError("The movement has no date with a time of day in PV1, EVN or MSH.")
             message.move(
                 patient, move, time, visit[19], (ward, " ".join(filter(None, bed))), recorded
             )
         elif trigger in _CANCELS:
+            whole = trigger == "A11" and visit[19] and recorded
             message.cancel(patient, _CANCELS[trigger], visit[19], recorded)
+            if whole:
+                message.cancel(patient, WHOLE_VISIT, visit[19], recorded)
         elif trigger in _MERGES:
-            message.merge(
-                _patient(next((s for s in rest if s.name == "MRG"), _NOTHING), 1), patient
-            )
+            replaced = next((s for s in rest if s.name == "MRG"), _NOTHING)
+            message.merge(_patient(replaced, 1, message.site)[0], patient)
+        else:
+            message.pass_over(trigger, "of an event of which only the age and the sex are read")
 
 
 def _results(
@@ -144,20 +155,23 @@ def _results(
         )
         local, cell = message.site.statuses.get(status), _cell(result)
         revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
-        if revision is None and status not in _NO_RESULT:
+        time = clock.first_exact(result[14], request[7], sample[17]) if cell or revision else None
+        if revision is None and status not in _NO_RESULT and message.namer.knows(name[0]):
             raise SlanError(
-                f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] "
-                "in the --site file."
+                f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] in "
+                "the --site file."
             )
-        if revision is None and cell:
-            message.left_out.append(
-                (name[0], f"with the status {status}, which marks no valid result")
-            )
-        if revision is None or not (cell or revision > 0):
+        if not cell and (revision is None or revision <= 0):
             continue
-        stated = result[14] or request[7] or sample[17]
-        if len(stated) < 10 or (time := clock.time(stated)) is None:
-            raise SlanError(f"OBX {result[1]} has no date with a time of day in OBX-14 or OBR-7.")
+        if revision is None:
+            message.pass_over(name[0], f"with the status {status[:9]}, which marks no valid result")
+            continue
+        if revision <= 0 and any(flag[0] == "INV" for flag in result.repeats(8)):
+            message.pass_over(name[0], "that their sender flags as invalid")
+            continue
+        if time is None:
+            message.pass_over(name[0], "without a time of day in OBX-14 or OBR-7")
+            continue
         available = reported or (sent if revision is Revision.CORRECTION else None)
         message.observe(patient, time, name, cell, revision, available, stay)
 
@@ -173,10 +187,17 @@ def _coded(code: str, system: str) -> str:
     return MDC + code if system.upper() == "MDC" else code
 
 
-def _patient(segment: Segment, field: int) -> str:
-    """The medical record number, or else the first identifier."""
-    identifiers = segment.repeats(field)
-    return next((own for own in identifiers if own[4] == "MR"), identifiers[0])[0]
+def _patient(segment: Segment, field: int, site: Site) -> tuple[str, str]:
+    """The medical record number, or else the first identifier; and who assigned it."""
+    ours = [
+        own
+        for own in segment.repeats(field)
+        if own[3] in (site.authorities or [own[3]]) or not own[3]
+    ]
+    if not ours:
+        raise SlanError(f"{segment.name}-{field} has no identifier of the site's authorities.")
+    chosen = next((own for own in ours if own[4] == "MR"), ours[0])
+    return chosen[0], chosen[3]
 
 
 def _groups(segments: list[Segment], *openers: str) -> Iterator[list[Segment]]:
@@ -190,6 +211,10 @@ class _Clock:
     def __init__(self, header: Segment, message: Message) -> None:
         self._message, self._known = message, dict[str, int | None]({"": None})
         self._zone = _moment(header[7]).tzinfo if header[7] and not message.site.timezone else None
+
+    def first_exact(self, *texts: str) -> int | None:
+        """The first of these that has a time of day. A date alone would be taken for midnight."""
+        return self.time(next((text for text in texts if text and not _DATE.fullmatch(text)), ""))
 
     def time(self, text: str) -> int | None:
         if text not in self._known:

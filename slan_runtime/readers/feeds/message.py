@@ -13,7 +13,7 @@ from ..rows import Row, Value
 from ..site import Site
 from ..times import TimeStyle, parse_time
 from ..values import refuse_near_miss
-from .census import BORN, Event, Kind
+from .census import Event, Kind
 
 LONGEST_TEXT = 200
 """Characters of an identifier, a name or a value."""
@@ -32,6 +32,9 @@ class Message:
         """Each patient that is replaced, and the one that remains."""
         self.left_out: list[tuple[str, str]] = []
         """A value's name, and why the parser passed over it."""
+        self.coded = False
+        """Whether it came as HL7 or FHIR, whose senders will not mend a message and repeat it."""
+        self._corrections: dict[tuple[str, int, str], list[Any]] = {}
         self.clock: Clock | None = None
         self._style = TimeStyle(timezone=site.timezone)
 
@@ -67,6 +70,10 @@ class Message:
     ) -> None:
         """`name` is the name and the unit that the namer gave."""
         delay, (whole, unit) = 0 if available is None else max(available - time, 0), name
+        if revision == Revision.CORRECTION and not delay and not self.live:  # as they arrived
+            earlier = self._corrections.setdefault((patient, time, whole), [])
+            earlier += [cell] * (cell not in earlier)
+            delay = earlier.index(cell)
         if isinstance(cell, str):
             cell = self.namer.category(whole, cell)
         for part, own in split_pair(whole, word(cell)) or [(whole, cell)]:
@@ -88,8 +95,8 @@ class Message:
         patient, (ward, bed) = identifier(patient), map(_short, place)
         self.events.append((patient, Event(kind, time, _short(stay), ward, bed, patient, recorded)))
 
-    def cancel(self, patient: str, kind: Kind, stay: str, recorded: int) -> None:
-        self.move(patient, "cancel", recorded, stay, (kind, ""), recorded)
+    def cancel(self, patient: str, kind: str, stay: str, recorded: int) -> None:
+        self.move(patient, "cancel", 0, stay, (kind, ""), recorded)
 
     def state(
         self, patient: str, name: str, cell: Any, time: int = NEVER, recorded: int = 0
@@ -102,10 +109,20 @@ class Message:
 
     def describe(self, patient: str, born: dt.date | None, sex: str, recorded: int) -> None:
         if born:
-            event = Event("fact", NEVER, "", BORN, born.isoformat(), "", recorded)
+            event = Event("born", NEVER, "", "", born.isoformat(), "", recorded)
             self.events.append((identifier(patient), event))
         if sex := _SEXES.get(self.namer.category("Gender", sex).casefold(), ""):
             self.state(patient, "Gender", sex, NEVER, recorded)
+
+    def numbered_by(self, patient: str, authority: str) -> None:
+        if authority and not self.site.authorities:
+            patient = identifier(patient)
+            self.events.append(
+                (patient, Event("authority", NEVER, "", "", _short(authority), patient))
+            )
+
+    def pass_over(self, name: str, reason: str) -> None:
+        self.left_out.append((name[:LONGEST_TEXT], reason))
 
     def merge(self, replaced: str, remaining: str) -> None:
         self.merges.append((identifier(replaced), identifier(remaining)))

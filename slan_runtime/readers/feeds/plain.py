@@ -67,6 +67,8 @@ class Admission(Transfer):
     """A new stay, whose hour 0 is `time`. Send it again to correct its static features."""
 
     static: Annotated[dict[Text, Cell], Meta(examples=[{"Age": 71, "Gender": "M"}])] = {}
+    available: Time | None = None
+    """Of several corrections, the latest stands."""
 
     def tell(self, message: Message) -> None:
         time = message.time(self.time)
@@ -74,7 +76,13 @@ class Admission(Transfer):
         for name, cell in self.static.items():
             known, unit = message.named(name)
             known = f"{known} ({unit})" if unit else message.namer.standard(known)
-            message.state(self.patient, known, cell, time)
+            message.state(
+                self.patient,
+                known,
+                cell,
+                time,
+                message.time(self.available) if self.available else 0,
+            )
 
 
 class Discharge(Struct, forbid_unknown_fields=True):

@@ -79,7 +79,7 @@ class Feeds:
 
     @property
     def moves(self) -> bool:
-        return any(event.kind != "fact" for _, event in self.message.events)
+        return any(event.kind not in census.FACTS for _, event in self.message.events)
 
     def stays(self) -> StayTable | None:
         """If there are movements, then as on a ward only the admitted are scored."""
@@ -88,7 +88,7 @@ class Feeds:
         found = [
             (patient, stay)
             for patient, events in self._events().items()
-            for stay in census.admissions(events, self.message.site)
+            for stay in census.admissions(patient, events, self.message.site)
         ]
         if not found:
             raise SlanError(
@@ -108,6 +108,7 @@ class Feeds:
         return StayTable(patient, name, start, end, self.message.clock, static, "the admissions")
 
     def _events(self) -> dict[str, list[census.Event]]:
+        census.require_one_authority(event for _, event in self.message.events)
         grouped, remaining = defaultdict(list), self._remaining()
         for patient, event in sorted(self.message.events, key=lambda pair: pair[1].recorded):
             grouped[remaining.get(patient, patient)].append(event)

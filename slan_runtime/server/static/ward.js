@@ -66,6 +66,7 @@ function draw() {
     lost && [`✖ CONNECTION LOST. No answer from the server for ${duration(since)}, so no risk here is current.`, "grave"],
     !lost && ward?.store_failing && ["✖ THE SERVER CANNOT STORE READINGS. Risks are not being updated.", "grave"],
     !lost && stale.length && stale.every(Boolean) && [`✖ FEED SILENT. No patient has had a reading for ${duration(ward.stale_after_seconds)} or more.`, "grave"],
+    !lost && ward?.refusing && ["A feed has sent messages that were refused, so readings may be missing."],
     ward?.demo && ["SIMULATED: these patients are made up."],
     ward?.simulated && ["SIMULATED: this model was trained on made-up patients, and its risks mean nothing for real ones."],
     ward?.silent && ["Silent trial: risks are recorded, but none is shown and none alerts."],

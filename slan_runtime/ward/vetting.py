@@ -1,0 +1,111 @@
+"""What a live ward refuses in a message, and what it takes but cannot use."""
+
+from collections.abc import Iterator
+
+from ..errors import SlanError
+from ..readers.feeds.census import FACTS, Event
+from ..readers.feeds.message import Message
+from ..readers.rows import Row
+from ..readers.values import UNKNOWN, UNREADABLE, interpret, source
+from ..schema.sensors import Schema
+from ..timeline.clock import NEVER, Clock
+from ..timeline.measurements import Revision
+from .store import Stay, Store
+
+CLOCK_SLACK = 5 * 60_000
+"""Milliseconds by which a sender's clock may run ahead."""
+OVERRULED = "that a correction or a withdrawal overrules"
+UNKNOWN_UNIT = "in an unknown unit, which withholds the risk while most of that sensor's are so"
+
+Note = tuple[str, str]
+"""A name, and why it was left out."""
+
+
+def vetted(message: Message, schema: Schema, now: int) -> tuple[list[tuple[str, Row]], list[Note]]:
+    """The rows to store. One odd result must not cost a monitor's message its vital signs."""
+    rows, notes = [], list(message.left_out)
+    for _, event in message.events:
+        if event.kind not in FACTS:
+            _refuse_future(event.time, now)
+        elif event.time != NEVER and (
+            fault := _fault(schema, Row(0, "", event.name, event.value, "", 0, 0))
+        ):
+            notes.append((event.name, fault))
+    for patient, row in message.rows:
+        try:
+            fault = _fault(schema, row)
+        except SlanError:
+            if not message.coded:
+                raise
+            fault = UNREADABLE if _knows_unit(schema, row) else UNKNOWN_UNIT
+            row = row._replace(value="unreadable") if fault == UNREADABLE else row
+        if fault:
+            notes.append((row.name, fault))
+        if fault != UNKNOWN:
+            _refuse_future(row.time, now)
+        if row.time <= now + CLOCK_SLACK:
+            rows.append((patient, row._replace(stay="") if row.stay else row))
+    return rows, notes
+
+
+def ranked(store: Store, chart: int, rows: list[Row], now: int) -> tuple[list[Row], list[Note]]:
+    """A correction with no time of its own beats earlier ones, unless it is one of them again."""
+    query = "SELECT name, value, unit, revision, delay FROM rows "
+    query += "WHERE chart = ? AND time = ? AND revision > 0"
+    stored = {
+        time: store.database.execute(query, [chart, time]).fetchall()
+        for time in {r.time for r in rows}
+    }
+    placed, notes = [], []
+    for row in rows:
+        rivals = [own for own in stored[row.time] if own[0] == row.name]
+        if row.revision == Revision.CORRECTION and not row.delay:
+            same = (own[4] for own in rivals if own[:4] == row[2:6])
+            row = row._replace(
+                delay=next(same, max([now - row.time, 1, *(own[4] + 1 for own in rivals)]))
+            )
+        if row.revision > 0:
+            stored[row.time].append(row[2:])
+        if row.revision != Revision.WITHDRAWAL and any(own[3:] > row[5:] for own in rivals):
+            notes.append((row.name, OVERRULED))
+        placed.append(row)
+    return placed, notes
+
+
+def without_effect(store: Store, events: list[Event], stays: list[Stay]) -> Iterator[Note]:
+    """Of a message's events for one patient, given the stays that they have led to."""
+    for event in events:
+        current = next((stay for stay in stays if stay.since <= event.time < stay.until), None)
+        if event.kind == "discharge" and all(stay.until != event.time for stay in stays):
+            yield "discharge", "that ends no stay so far"
+        elif (
+            event.kind == "admit" and not current and (event.name or len(events) == 1 or not stays)
+        ):
+            yield "admission", "that starts no stay, being cancelled or outside the site's wards"
+        elif (
+            event.kind == "fact"
+            and current
+            and event[3:5] not in (own[:2] for own in store.facts(current))
+        ):
+            yield event.name, OVERRULED
+
+
+def _fault(schema: Schema, row: Row) -> str:
+    withdrawn = row.revision == Revision.WITHDRAWAL
+    found = interpret(schema, row.name, *(("", "") if withdrawn else row[3:5]))
+    return UNKNOWN if not found else "" if withdrawn else found[2]
+
+
+def _knows_unit(schema: Schema, row: Row) -> bool:
+    try:
+        return bool(source(schema, row.name, row.unit))
+    except SlanError:
+        return False
+
+
+def _refuse_future(time: int, now: int) -> None:
+    if time > now + CLOCK_SLACK:
+        raise SlanError(
+            f"The time {Clock.UTC.moment(time)} is in the future, so nothing of this message was "
+            "kept; check the sender's clock and time zone."
+        )
