@@ -123,11 +123,17 @@ def _print(result: dict[str, Any]) -> None:
     _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
     print()
     line = (
-        "Alert {name} from a risk of {threshold:.1%}: sensitivity {sensitivity:.0%}, precision "
+        "Alert {name}{0} from a risk of {threshold:.1%}: sensitivity {sensitivity:.0%}, precision "
         "{precision:.0%}, {per_100_patient_days:.1f} per 100 patient-days."
     )
     for alert in result["alerts"]:
-        print(line.format(**alert))
+        print(
+            printable(
+                line.format(
+                    "".join(f" for {own['output']}" for own in result["outputs"][:1]), **alert
+                )
+            )
+        )
     differences = [
         printable("{sensor} differs: {how}.".format(**row)) for row in result["differences"]
     ]

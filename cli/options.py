@@ -50,3 +50,17 @@ Config = Annotated[
     Path | None, typer.Option(help="Settings over the recipe's. [default: slan.toml, if there]")
 ]
 Epochs = Annotated[int | None, typer.Option(help="Passes over the training stays.")]
+Window = Annotated[float | None, typer.Option(help="Hours from admission that the model covers.")]
+Horizon = Annotated[float | None, typer.Option(help="Count only an event within this many hours.")]
+Gap = Annotated[float | None, typer.Option(help="Ignore this many hours before the event.")]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(help="Use only these inputs; * matches anything. Repeatable."),
+]
+Allow = Annotated[
+    list[str] | None, typer.Option(help="Use an input that looks like a leak. Repeatable.")
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(help="An input to leave out; * matches anything. Repeatable."),
+]

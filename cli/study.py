@@ -32,6 +32,12 @@ def study(
     stays: options.Stays = None,
     site: options.Site = None,
     task: options.Task = None,
+    window: options.Window = None,
+    horizon: options.Horizon = None,
+    gap: options.Gap = None,
+    include: options.Include = None,
+    allow: options.Allow = None,
+    exclude: options.Exclude = None,
     recipe: options.Recipe = None,
     config: options.Config = None,
     epochs: options.Epochs = None,
@@ -58,7 +64,15 @@ def study(
     config = chosen_config(config)
     given: dict[str, Any] = {
         "sources": sources(data, stays, site, labels),
-        "data": {"task": task},
+        "data": {
+            "task": task,
+            "window": window,
+            "horizon": horizon,
+            "gap": gap,
+            "include": include,
+            "allow": allow,
+            "exclude": exclude,
+        },
         "training": {"epochs": epochs},
     }
 

@@ -20,30 +20,16 @@ def train(
     stays: options.Stays = None,
     site: options.Site = None,
     task: options.Task = None,
-    window: Annotated[
-        float | None, typer.Option(help="Hours from admission that the model covers.")
-    ] = None,
-    horizon: Annotated[
-        float | None, typer.Option(help="Count only an event within this many hours.")
-    ] = None,
-    gap: Annotated[
-        float | None, typer.Option(help="Ignore this many hours before the event.")
-    ] = None,
+    window: options.Window = None,
+    horizon: options.Horizon = None,
+    gap: options.Gap = None,
     split_by: Annotated[
         Literal["random", "date"] | None,
         typer.Option(help="date trains on the earliest patients and tests on the latest."),
     ] = None,
-    include: Annotated[
-        list[str] | None,
-        typer.Option(help="Use only these inputs; * matches anything. Repeatable."),
-    ] = None,
-    allow: Annotated[
-        list[str] | None, typer.Option(help="Use an input that looks like a leak. Repeatable.")
-    ] = None,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option(help="An input to leave out; * matches anything. Repeatable."),
-    ] = None,
+    include: options.Include = None,
+    allow: options.Allow = None,
+    exclude: options.Exclude = None,
     arch: options.Arch = None,
     recipe: options.Recipe = None,
     config: options.Config = None,
@@ -105,6 +91,7 @@ def train(
 
     if finished:  # under torchrun, in the first process only
         print(f"Run {finished.folder}", *finished.card.result_lines(), sep="\n")
+        note(*finished.card.limits)
         if finished.card.provenance.simulated:
             print(SIMULATED)
 

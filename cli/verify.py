@@ -49,7 +49,9 @@ def verify(
         note(f"Comparing with the float64 torch cell of {source.folder}.")
         account, given = Account(), None
         if data:
-            records = Reader(loaded.schema, account, site).records(data, stays=stays)
+            records = Reader(loaded.schema, account, site).records(
+                data, stays=stays, labelled=False
+            )
             given = proof.sample_stays(
                 loaded, records.cohort(loaded.schema, account), sample, account
             )

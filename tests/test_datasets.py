@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -320,3 +322,15 @@ def test_gesture_gaps_have_the_stated_correlation_with_the_label(real_data, corr
     found = kept.corrwith(pd.Series(number, list(whole.labels.stay)))
     assert kept.mean(axis=None) == pytest.approx(0.5, abs=0.01)
     assert found.abs().mean() == pytest.approx(correlation, abs=0.05)
+
+
+def test_a_model_is_not_judged_on_another_outcome_unasked(tmp_path):
+    write_psv(tmp_path / "p1.psv", [0, 0, 1])
+    outcome = slan("evaluate", tmp_path, "--model", "physionet2012")
+    assert "this data's label is sepsis" in outcome.err
+
+
+def test_a_parquet_file_is_read_in_a_fresh_process(tmp_path):
+    write_meds(tmp_path)
+    command = [sys.executable, "-m", "slan_cli", "score", tmp_path, "--model", "physionet2012"]
+    assert subprocess.run(command, capture_output=True).returncode == 0

@@ -51,7 +51,7 @@ def test_the_file_matches_the_float64_cell_on_any_stay(model, run, lengths, paus
 
 def test_the_file_gives_the_risks_that_training_measured(model, run, cohort):
     snapshots, predictor = dataset_of(cohort).test.snapshots, run.predictor()
-    exported = run_steps(model.session, snapshots.steps)["logit"][snapshots.step, 0]
+    exported = run_steps(model.session, snapshots.steps)["logit"][snapshots.step]
     np.testing.assert_allclose(
         exported, predict(predictor, predictor.members, snapshots), atol=2e-5
     )

@@ -43,6 +43,7 @@ def study(folder, name, *more):
         "study", name, *data, "--config", folder / "small.toml", "--out", folder / "out", *more
     )
     assert outcome.code == 0, outcome.err
+    name += f"-{more[-1]}" * ("--only" in more)
     assert "<svg" in (folder / "out" / f"{name}.svg").read_text()
     return pd.read_csv(folder / "out" / f"{name}.csv")
 

@@ -198,6 +198,7 @@ def test_more_than_two_values_are_classes(values, parts):
     [
         [0, 1] * 9 + [2],
         [0, 1, -1] * 9,
+        [0, 1, 9] * 9,
         ["yes", "no", "maybe"] * 9,
         ["alive", "dead"] * 9,
         [0, 0.5, 1] * 9,

@@ -132,7 +132,7 @@ def test_an_existing_run_is_not_overwritten(run, cohort):
 @given(factor=st.floats(0.5, 0.9), kept=st.integers(2, 5))
 def test_nothing_in_the_test_split_shapes_the_model(small, tmp_path_factory, factor, kept):
     measurements, labels = small
-    split = split_by_patient(labels["patient"].to_numpy(), labels["death"].to_numpy(), 0)
+    split = split_by_patient(labels["patient"].to_numpy(), labels[["death"]].to_numpy(), 0)
     labels = labels.assign(split=[Split(part).name for part in split])
     tested = measurements["patient"].isin(labels["patient"][split == Split.TEST])
     altered = measurements[tested][::kept].assign(value=lambda rows: rows["value"] * factor)

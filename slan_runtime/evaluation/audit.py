@@ -98,7 +98,7 @@ def evaluate_trail(
     table: LabelTable = (
         Reader(_SCHEMA, account, site).labels(labels, outcome, task).placed_in(trail.stays)
     )
-    table.require_fits(task)
+    table.require_fits(task, account)
     own, excluded = (
         table.attach(cohort, np.zeros(len(table.value), np.int8), account),
         Counter[str](),
@@ -119,6 +119,7 @@ def evaluate_trail(
     result = Result(
         task=task.describe(),
         kind=task.kind,
+        label=table.outcome,
         split="audit trail",
         models=trail.models,
         excluded=dict(excluded),

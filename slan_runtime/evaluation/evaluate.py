@@ -67,6 +67,7 @@ def evaluate(
     return {
         "task": task.describe(),
         "kind": task.kind,
+        "label": table.outcome,
         "split": split,
         **overall,
         "excluded": trial.excluded,

@@ -4,9 +4,11 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
+from ..errors import SlanError
 from ..inference.manifest import seal
 from ..inference.model import Model
 from ..readers.records import Records
+from ..readers.vocabulary import same_outcome
 from ..timeline.account import Account
 from ..timeline.splits import Split
 from .calibration import calibrate, calibrated
@@ -27,6 +29,15 @@ def recalibrate(
     held_out = Trial.of(model, site.cohort, site.labels[site.labels.split == Split.TEST])
     stakes = Stakes.of(records.require_labels().gain, labels, fitting.examples)
     calibration = calibrate(fitting.logit, fitting.examples, card.task, card.calibration, stakes)
+
+    if not any(calibration.scale):
+        raise SlanError(
+            "On these patients the model ranks no better than chance, so calibrating it would give "
+            "everyone one risk. Check the labels with `slan evaluate`."
+        )
+    label, limits = records.require_labels().outcome, card.limits
+    if not same_outcome(label, card.task.outcome):
+        limits += (f"It was calibrated on a label named {label}.",)
 
     def risk(logit: np.ndarray) -> np.ndarray:
         return calibrated(logit, calibration, card.task)
@@ -50,6 +61,7 @@ def recalibrate(
     card = replace(
         card,
         calibration=replace(calibration, site_digest=site.digest),
+        limits=limits,
         metrics={"site test": report["after"]},
     )
     check = replace(manifest.check, risk=risk(np.array(manifest.check.logit)).tolist())

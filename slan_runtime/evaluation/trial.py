@@ -40,7 +40,11 @@ class Site:
             labelled_patients(records),
             model.card.cohort,
         )
-        table.require_fits(model.card.task)
+        table.require_fits(model.card.task, account)
+        for name in filter(model.schema.find, table.withheld):
+            raise SlanError(
+                f"The label {table.outcome} derives from {name}, which the model takes as an input."
+            )
         dated = summary.split.by == "random" or records.dated
         split = split_labels(records, summary.split if dated else SplitRule())
         trained_on = split_digest(patients, split) == summary.split_digest

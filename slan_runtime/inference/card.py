@@ -108,16 +108,17 @@ class Card(msgspec.Struct, frozen=True):
             "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}"
         )
         alert = (
-            "Alert {0.name} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, "
+            "Alert {0.name}{1} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, "
             "precision {0.precision:.0%}."
         )
+        first = f" for {self.task.outputs[0]}" * bool(self.task.parts)
         lines = [
             held_out.format(split.capitalize(), **figures)
             + "".join(f", {n} {figures[n]:.4f}" for n in ("accuracy", "utility") if n in figures)
             + (" (means over the outputs)." if self.task.parts else ".")
             for split, figures in self.metrics.items()
         ]
-        return lines + [alert.format(level) for level in self.calibration.alerts]
+        return lines + [alert.format(level, first) for level in self.calibration.alerts]
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ class Model:
         account = Account()
         cohort = (
             Reader(self.schema, account, site)
-            .records(data, stays=stays, patient=patient)
+            .records(data, stays=stays, patient=patient, labelled=False)
             .cohort(self.schema, account)
         )
         return Scores.of(self.session, cohort, account)

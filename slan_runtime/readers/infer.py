@@ -1,7 +1,7 @@
 """A schema for a user's own sensors, from the training patients' rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
@@ -16,12 +16,19 @@ from .numbers import number_and_unit
 from .records import Records
 from .rows import Rows
 from .values import groups
+from .vocabulary import RECORDED
 
 MOST_CATEGORIES = 30
 """A column with more distinct words than this is free text or an identifier."""
 
 
-def infer_schema(records: Records, training: np.ndarray, known: Schema, account: Account) -> Schema:
+def infer_schema(
+    records: Records,
+    training: np.ndarray,
+    known: Schema,
+    account: Account,
+    wanted: Callable[[Sensor], bool],
+) -> Schema:
     """The inputs that occur in the stays marked in `training`.
 
     A name that `known` has keeps that definition. Any other is a series, unless it comes from
@@ -40,6 +47,8 @@ def infer_schema(records: Records, training: np.ndarray, known: Schema, account:
         for name, group in _by_name(table, known):
             if found := known.find(name):
                 sensor: Sensor | None = _with_seen_categories(known.inputs[found[0]], table, group)
+            elif not wanted(Sensor(name)):  # whose values then need make no sense
+                sensor = Sensor(name)
             else:
                 own = table[group]
                 static = from_stays or _is_constant(own, owner[group], opening)
@@ -85,7 +94,7 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
     if len(units) > 1:
         raise SlanError(
             f"{rows.where(0)}: {name} comes in several units ({listing(units.values())}); convert "
-            "them to one, or define the sensor and its other_units in slan.toml."
+            "them to one, define the sensor and its other_units in slan.toml, or --exclude it."
         )
     numbers, counts = rows.number[~np.isnan(rows.number)], rows.text.value_counts()
     suffixed = {
@@ -95,7 +104,7 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
         rows
     ):
         return Sensor(name, suffixes.pop(), static=static)  # as in "12 mg"
-    if 2 * len(numbers) > len(rows):
+    if 2 * len(numbers) > len(rows) - counts.get(RECORDED, 0) and len(numbers):
         return Sensor(name, next(iter(units.values()), ""), static=static)
     words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())
     categories = {f"{number:g}": float(number) for number in np.unique(numbers)}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
+from ..schema.sensors import name_key
 from ..timeline.account import Account, listing
 from ..timeline.clock import NEVER
 from ..timeline.cohort import Cohort
@@ -18,7 +19,7 @@ from .outcomes import outcome_columns, read_outcome
 from .rows import blank_rows, identifiers
 from .sheets import Sheet
 from .stays import StayTable, find_stays, numbered
-from .vocabulary import SPLITS, is_score
+from .vocabulary import SPLITS, is_score, same_outcome
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,17 @@ class LabelTable:
     limits: tuple[str, ...] = ()
     """What a model's user should know about the data."""
 
-    def require_fits(self, task: Task) -> None:
-        if (self.kind, len(self.parts)) != (task.kind, len(task.parts)):
+    def require_fits(self, task: Task, account: Account) -> None:
+        """Labels may go by other names at another site, but not by each other's."""
+        own, theirs = ([*map(name_key, parts)] for parts in (self.parts, task.parts))
+        misplaced = any(a != b and a in theirs for a, b in zip(own, theirs, strict=False))
+        if (self.kind, len(own)) != (task.kind, len(theirs)) or misplaced:
             raise SlanError(
                 f"The model predicts {task.describe()}, which the {self.kind} label "
                 f"{self.outcome!r} does not fit; choose the matching one with --task."
             )
+        if not same_outcome(self.outcome, task.outcome):
+            account.note(f"The label {self.outcome!r} is taken to be the model's {task.outcome!r}.")
 
     def placed_in(self, stays: StayTable) -> LabelTable:
         """A label that has a time and names no stay belongs to the stay that went on then."""
@@ -110,7 +116,9 @@ class LabelTable:
         if strays := int((stay < 0).sum()):
             account.note(f"{strays:,} labels match no stay with measurements.")
         if self.incomplete:
-            account.note(f"{self.incomplete:,} rows of {sheet.name} lack a label.")
+            account.note(
+                f"{self.incomplete:,} rows of {sheet.name} lack a label, or what it derives from."
+            )
         if unlabelled := len(stays) - len(np.unique(stay[stay >= 0])):
             account.note(f"{unlabelled:,} stays have no label.")
 

@@ -82,6 +82,9 @@ def _classes(sheet: Sheet, column: str) -> tuple[str, ...]:
     # "None" is a class among words, such as mild and severe, and a gap among numbers.
     if "none" in spelling and any(map(str.isdigit, counts)):
         del counts[spelling["none"]]
+    # A gap above 0 and 1, as in 9 or 99, is a code for unknown.
+    whole = [int(name) for name in counts if name.isdecimal()]
+    says_yes_or_no |= sorted(whole)[:2] == [0, 1] and 2 not in whole
     if (
         not 2 < len(counts) <= MOST_CLASSES
         or says_yes_or_no

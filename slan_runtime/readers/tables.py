@@ -51,15 +51,15 @@ class Reader:
         outcome: str | None = None,
         expected: Task | None = None,
         patient: str | None = None,
+        labelled: bool = True,
     ) -> Records:
         """The label is `outcome`, else the `expected` task's if it is there, else the obvious."""
         self._adapter = Adapter(self._site, self._account, outcome, expected)
         rows, clock = self.rows(data, skip=[stays, labels])
         rows = name_patients(rows, patient, required=False)
         given = self._one_table(labels, "--labels")
-        label_table = self._adapted(Adapter if given is None else for_sheet(given)).labels(
-            given, rows
-        )
+        adapter = self._adapted(Adapter if given is None else for_sheet(given))
+        label_table = adapter.labels(given, rows) if labelled else None
         if table := self.stays(stays, label_table.columns if label_table else ()):
             label_table = label_table and label_table.placed_in(table)
         elif label_table and {"start", "end"} & label_table.sheet.roles.keys():

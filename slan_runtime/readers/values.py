@@ -19,7 +19,7 @@ from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
 from .naming import IGNORED
 from .numbers import number_and_unit
 from .rows import Rows, Value
-from .vocabulary import FLAGS, UNCLEAR
+from .vocabulary import FLAGS, RECORDED, UNCLEAR
 
 UNKNOWN = "that are no input of the model"
 MISSING = "as missing"
@@ -144,6 +144,7 @@ def valid_measurements(
     value[rows.revision == Revision.WITHDRAWAL] = np.nan
     known, numeric = sensor >= 0, ~np.isnan(rows.number)
     invalid = known & np.isnan(value) & (rows.revision <= Revision.ORIGINAL)
+    worded &= (rows.text.categories != RECORDED)[rows.text.codes]
     names, inputs = rows.name.categories.tolist(), [s.name for s in schema.inputs]
     account.read += len(rows)
     account.leave_out(UNKNOWN, ~known, rows.name.codes, names)
@@ -167,8 +168,8 @@ def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account
         if lost >= 10 and lost > LARGEST_LOSS * (lost + count) and not only_marks_presence:
             raise SlanError(
                 f"{sensor.name} loses {lost:,} of its {lost + count:,} values as impossible "
-                f"or unreadable; it takes {sensor.valid_values()} {sensor.unit}. In the "
-                "--site file, state its unit under [units] or its words under "
+                f"or unreadable; it takes {f'{sensor.valid_values()} {sensor.unit}'.strip()}. In "
+                "the --site file, state its unit under [units] or its words under "
                 "[categories], or add it to ignore."
             )
 

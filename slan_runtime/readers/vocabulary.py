@@ -29,8 +29,16 @@ TIME_UNITS = _meanings("time_units")
 PAIRS = {name: sensors.split() for name, sensors in _meanings("pairs").items()}
 REVISIONS = {word: Revision[name.upper()] for word, name in _meanings("revisions").items()}
 SPLITS = {word: Split[name.upper()] for word, name in _meanings("splits").items()}
-LABEL_NAMES = frozenset(map(name_key, _WORDS["labels"]["names"]))
+_DEATHS = frozenset(map(name_key, _WORDS["labels"]["deaths"]))
+LABEL_NAMES = frozenset(map(name_key, _WORDS["labels"]["names"])) | _DEATHS
+RECORDED = "recorded"
+"""The value of an event that has none. It is a word, so that no sensor can take it for a number."""
 YES_OR_NO = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(_WORDS["labels"]["yes"], 1.0)
+
+
+def same_outcome(first: str, second: str) -> bool:
+    keys = {name_key(first), name_key(second)}
+    return len(keys) == 1 or keys <= _DEATHS
 
 
 def is_score(column: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from slan_runtime.evaluation.calibration import calibrate, uncalibrated
 from slan_runtime.evaluation.drift import profiles
 from slan_runtime.inference.card import Calibration, Card, Provenance
+from slan_runtime.timeline.account import listing
 from slan_runtime.timeline.arrays import run_starts
 from slan_runtime.timeline.clock import HOUR, milliseconds
 from slan_runtime.timeline.cohort import Moments, latest_step
@@ -34,6 +35,13 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
     limits, first = dataset.limits, dataset.examples.time.min() / HOUR
     if first > dataset.task.window / 2:
         limits += (f"It was trained from hour {first:g} on, so earlier risks are not calibrated.",)
+    if flat := [
+        n for n, scale in zip(dataset.task.outputs, calibration.scale, strict=True) if not scale
+    ]:
+        limits += (
+            "On validation it ranked no better than chance, so everyone gets one risk of: "
+            f"{listing(flat)}.",
+        )
     provenance = Provenance(
         run=run.save_weights(model),
         created=dt.datetime.now(dt.UTC).date().isoformat(),

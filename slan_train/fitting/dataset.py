@@ -79,6 +79,7 @@ class Dataset:
         for table in (self.readings, self.examples, self.validation.examples):
             for column in table.columns():
                 digest.update(np.ascontiguousarray(column).data)
+        digest.update(np.ascontiguousarray(self.auxiliary).tobytes())
         return digest.hexdigest()
 
 

@@ -30,18 +30,17 @@ def known_sensors(settings: DataSettings) -> Schema:
 def choose_inputs(
     records: Records, training: np.ndarray, settings: DataSettings, account: Account
 ) -> Schema:
-    found = infer_schema(records, training, known_sensors(settings), account)
+    def wanted(sensor: Sensor) -> bool:
+        return matches(sensor, settings.include or ["*"]) and not matches(sensor, settings.exclude)
+
+    found = infer_schema(records, training, known_sensors(settings), account, wanted)
     for pattern in (*settings.include, *settings.exclude, *settings.allow):
         if not any(matches(sensor, [pattern]) for sensor in found.inputs):
             names = listing((sensor.name for sensor in found.inputs), 60)
             raise SlanError(
                 f"{pattern!r} matches no input of the training data, which has: {names}."
             )
-    schema = Schema(
-        s
-        for s in found.inputs
-        if matches(s, settings.include or ["*"]) and not matches(s, settings.exclude)
-    )
+    schema = Schema(filter(wanted, found.inputs))
     labels = records.require_labels()
     if withheld := [name for name in labels.withheld if schema.find(name)]:
         account.note(f"Not used as inputs, since the label derives from them: {listing(withheld)}.")

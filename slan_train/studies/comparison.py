@@ -52,7 +52,9 @@ def compare_variants(name: str, trials: Trials, only: Collection[str]) -> Findin
         table = pd.concat([table.set_index("variant"), quoted], axis=1).loc[order]
         table = table.reset_index(names="variant")
     notes.insert(
-        0, f"On the {split} split: means and standard deviations over {len(trials.seeds)} seed(s)."
+        0,
+        f"{dataset.task.outcome}, on the {split} split: means and standard deviations over "
+        f"{len(trials.seeds)} seed(s).",
     )
     return Findings(study.question, notes, table, _plot(study, table))
 

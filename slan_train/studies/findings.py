@@ -1,6 +1,7 @@
 """What a study found, and the files that it goes to."""
 
 import io
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,9 @@ class Findings:
 
     def save(self, folder: Path, name: str) -> list[Path]:
         picture, first = io.BytesIO(), self.table.columns[0]
-        self.plot.suptitle(self.question)
+        self.plot.suptitle(
+            "\n".join([self.question, textwrap.shorten(self.notes[0], 110)]), size=10
+        )
         self.plot.savefig(picture, format="svg", metadata={"Date": None})
         table = self.table.assign(**{first: self.table[first].map(inert)})
         contents = {

@@ -43,5 +43,7 @@ def run_study(
             findings = importance(trials)
         else:
             findings = compare_variants(name, trials, only)
-        progress.note(f"Wrote {', '.join(map(str, findings.save(folder, name)))}.")
+        progress.note(
+            f"Wrote {', '.join(map(str, findings.save(folder, '-'.join([name, *only]))))}."
+        )
     return findings

@@ -125,9 +125,11 @@ class Trials:
                 return predict(model, model.members, part.snapshots)
 
         found = {name: logits(part) for name, part in dataset.held_out.items()}
-        figures = judge(dataset, found, as_trained=not (training.oversample or variant.classical))[
-            1
-        ]
+        as_trained = not (training.oversample or variant.classical)
+        calibration, figures = judge(dataset, found, as_trained=as_trained)
+        if not all(calibration.scale):  # which leaves no ranking to measure
+            for name, part in dataset.held_out.items():
+                figures[name] |= part.headline(found[name], dataset.task)
         if not variant.classical and (settings.model.arch, settings.model.aggregation) == (
             "slan",
             "attention",

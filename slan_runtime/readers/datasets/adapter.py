@@ -15,6 +15,7 @@ from ..labels import LabelTable, read_label_table
 from ..rows import Rows
 from ..sheets import Sheet
 from ..site import Site
+from ..vocabulary import same_outcome
 
 
 class Adapter:
@@ -64,8 +65,16 @@ class Adapter:
         return known.get(name_key(wanted), next(iter(self.TASKS)))
 
     def own_labels(self, sheet: Sheet) -> LabelTable:
+        self.require_expected(self.task)
         table = read_label_table(sheet, self.TASKS[self.task], self.expected)
         return replace(table, outcome=self.task, credit=self.CREDIT, limits=self.LIMITS)
+
+    def require_expected(self, task: str) -> None:
+        if self.expected and not self.chosen and not same_outcome(task, self.expected.outcome):
+            raise SlanError(
+                f"The model predicts {self.expected.outcome}, and this data's label is {task}. If "
+                f"they are the same, say so with --task {task}."
+            )
 
     def table(self, frame: pd.DataFrame, name: object) -> Sheet:
         return Sheet.of(frame, str(name), self.site)

@@ -14,11 +14,10 @@ from ..files import read_files
 from ..labels import LabelTable
 from ..rows import Rows, identifiers
 from ..sheets import Sheet
+from ..vocabulary import RECORDED
 from .adapter import Adapter
 
 _BIRTH, _SPLITS = "MEDS_BIRTH", Path("metadata", "subject_splits.parquet")
-_RECORDED = "recorded"
-"""The value of an event that has none. It is a word, so that no sensor can take it for a number."""
 _YEAR = 365.25 * 24 * HOUR
 
 
@@ -85,7 +84,7 @@ class Meds(Adapter):
         births = frame[born].groupby("patient", observed=True)["time"].min().rename(_BIRTH)
         self._subjects += (pd.concat([_facts(frame[timeless & ~born]), births], axis=1),)
 
-        words = text.cat.set_categories([*{*text.cat.categories, _RECORDED}]).mask(bare, _RECORDED)
+        words = text.cat.set_categories([*{*text.cat.categories, RECORDED}]).mask(bare, RECORDED)
         timed = shard.holding(frame.assign(text_value=words))[~timeless & ~born]
         self._stays += (self._bounds(timed.frame),)
         return timed
@@ -123,7 +122,7 @@ def _facts(timeless: pd.DataFrame) -> pd.DataFrame:
     ].itertuples(index=False):
         value = number if pd.notna(number) else text
         name, _, detail = (code, "", value) if pd.notna(value) else code.partition("//")
-        rows.add((patient, name, _RECORDED if detail == "" else str(detail)))
+        rows.add((patient, name, RECORDED if detail == "" else str(detail)))
     facts = pd.DataFrame(sorted(rows), columns=["patient", "name", "value"])
     alone = facts.drop_duplicates(["patient", "name"], keep=False)
     return alone.pivot(index="patient", columns="name", values="value")

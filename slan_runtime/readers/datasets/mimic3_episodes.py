@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
+from ...errors import SlanError
 from .. import cells
 from ..delimited import read_sheets
 from ..files import read_files
@@ -53,19 +54,26 @@ class Episodes(Adapter):
             yield sheet.holding(pd.DataFrame(frame))
 
     def labels(self, given: Sheet | None, rows: Rows) -> LabelTable | None:
-        if given is not None or self._folder is None:
-            return super().labels(given, rows)
-        lists = [*self._sheets(self._folder, "*_listfile.csv", apart=True)] or [
-            *self._sheets(self._folder, "**/listfile.csv", apart=True)
-        ]
-        parts = [*map(_listed, lists)] or [*map(_described, self._episodes(self._folder))]
+        if given is not None:
+            named = (
+                given.frame.get("stay", pd.Series()).astype("str").str.endswith("_timeseries.csv")
+            )
+            if not named.any():
+                return super().labels(given, rows)
+            lists = [given]
+        elif self._folder:
+            lists = [*self._sheets(self._folder, "*_listfile.csv", apart=True)]
+            lists = lists or [*self._sheets(self._folder, "**/listfile.csv", apart=True)]
+        else:
+            return None
+        parts = [*map(_listed, lists)] or [*map(_described, self._episodes())]
         if not parts:
             return None
         sheet = Sheet.join(parts)
-        if "end" in sheet.frame and sheet.frame["stay"].duplicated().any() and lists:
-            sheet = sheet.holding(sheet.frame.rename(columns={"end": "time"}))  # a label each hour
         if not (sheet.frame["split"] != "").all():
             sheet = sheet.holding(sheet.frame.drop(columns="split"))
+        if len(sheet.others) == 1:
+            self.require_expected(sheet.others[0])
         self.chosen = self.chosen or ",".join(sheet.others)
         table = super().labels(sheet, rows)
         assert table is not None
@@ -83,8 +91,9 @@ class Episodes(Adapter):
         for group in [[path] for path in paths] if apart else [paths]:
             yield from read_sheets(read_files(group), self.site, self.account)
 
-    def _episodes(self, folder: Path) -> Iterator[Sheet]:
-        return self._sheets(folder, "**/episode*[0-9].csv")
+    def _episodes(self) -> Iterator[Sheet]:
+        assert self._folder
+        return self._sheets(self._folder, "**/episode*[0-9].csv")
 
 
 def _whose(files: pd.Categorical) -> dict[str, pd.Categorical]:
@@ -108,7 +117,14 @@ def _split(files: pd.Categorical, folders_up: int) -> pd.Categorical:
 
 
 def _listed(sheet: Sheet) -> Sheet:
-    labels = sheet.frame.rename(columns={"period_length": "end", "y_true": "death"})
+    hourly = {"period_length", "y_true"} <= set(sheet.frame)
+    if "stay" not in sheet.frame or (hourly and (cells.values(sheet, "y_true")[0] % 1).any()):
+        raise SlanError(
+            f"{sheet.name}: of the benchmarks' tasks, mortality, decompensation and phenotyping "
+            "are read, but not length of stay or multitask; give labels of your own with --labels."
+        )
+    roles = ("time", "decompensation") if hourly else ("end", "mortality")
+    labels = sheet.frame.rename(columns=dict(zip(("period_length", "y_true"), roles, strict=True)))
     labels = labels.rename(columns=lambda name: name.replace(",", ""))
     names = _whose(cells.words(sheet, "stay")) | {"split": _split(sheet.file, 0)}
     return sheet.holding(labels.assign(**names))
@@ -117,7 +133,7 @@ def _listed(sheet: Sheet) -> Sheet:
 def _described(sheet: Sheet) -> Sheet:
     frame = _whose(sheet.file) | {
         "split": _split(sheet.file, 1),
-        "death": sheet.frame["Mortality"].array,
+        "mortality": sheet.frame["Mortality"].array,
     }
     return sheet.holding(
         pd.DataFrame(frame).assign(end=24 * cells.values(sheet, "Length of Stay")[0])
