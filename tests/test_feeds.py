@@ -367,6 +367,7 @@ def test_hl7s_bounds_pairs_escapes_own_times_and_local_codes():
         ),
         (observations("A", 1, {"HR": 80})[0] | {"modifierExtension": [{}]}, "modifierExtension"),
         (encounter("A", "finished"), "an end"),
+        (bundle(encounter("A") | {"resourceType": "ENCOUNTER"}), "spells"),
         (as_json("A", 1, {"Lactat": 3}), "may mean Lactate"),
     ],
 )

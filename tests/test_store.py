@@ -165,7 +165,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(model, tmp_path):
 
 
 def test_commits_are_synced_to_disk(ward):
-    assert ward.database.execute("PRAGMA synchronous").fetchone() == (2,)
+    assert ward.database.execute("PRAGMA synchronous").fetchone() == (3,)
 
 
 @posix

@@ -28,7 +28,7 @@ def read_sheets(files: Iterable[File], site: Site, account: Account) -> Iterator
         if file.content.startswith(b"PAR1"):
             yield _parquet(file, site)
             continue
-        own, body = _split(file, site)
+        own, body = _split(file, site, header)
         if file.worksheet and not any(
             role_of(c) or c in site.columns.values() for c in own.columns
         ):
@@ -50,7 +50,7 @@ def read_sheets(files: Iterable[File], site: Site, account: Account) -> Iterator
         yield _parse(header, bodies, site)
 
 
-def _split(file: File, site: Site) -> tuple[Header, File]:
+def _split(file: File, site: Site, likely: Header) -> tuple[Header, File]:
     """The header, and the lines below it as UTF-8 with plain line ends."""
     try:
         content = file.content.decode(
@@ -71,7 +71,7 @@ def _split(file: File, site: Site) -> tuple[Header, File]:
                 f"{limits.LINE_BYTES:,} bytes; is it a table?"
             )
     try:
-        header, start = find_header(content, site)
+        header, start = find_header(content, site, likely)
     except csv.Error as error:
         raise SlanError(f"{file.name}: its first lines are not a table ({error}).") from error
     check_columns(file.name, header.columns)

@@ -26,15 +26,18 @@ class Header(NamedTuple):
     columns: tuple[str, ...]
 
 
-def find_header(content: bytes, site: Site) -> tuple[Header, int]:
-    """The first of the top lines that names the most roles; and where the rows below it start."""
+def find_header(content: bytes, site: Site, likely: Header) -> tuple[Header, int]:
+    """The first of the top lines that names the most roles; and where the rows below it start.
+
+    The search stops at the `likely` one, which is that of the file before.
+    """
     best, start = ((-1, 0), Header(0, ",", ()), 0), 0
     for line in range(_TITLE_LINES):
         stop = content.find(b"\n", start) + 1 or len(content)
         delimiter, columns, roles = _as_header(content[start:stop], tuple(site.columns.values()))
         if (score := (roles, sum(map(bool, columns)) if roles else 0)) > best[0]:
             best = score, Header(line, delimiter, columns), stop
-        if roles > 2 or stop == len(content):
+        if roles > 2 or stop == len(content) or best[1] == likely:
             break
         start = stop
     return best[1:]

@@ -147,7 +147,7 @@ class Schema:
     def resembling(self, name: str) -> Sensor | None:
         """The input of which an unknown `name` looks like a misspelling."""
         key = name_key(split_unit(name)[0])
-        if not re.search(r"[^\W\d]", key.removeprefix("mdc:")):  # a bare code is no misspelling
+        if not re.search(r"[^\W\d]", key) or re.search(r"\d{4}", key):  # a code is no misspelling
             return None
         close = difflib.get_close_matches(
             key, self._index, n=1, cutoff=0.85 if len(key) > 6 else 0.8

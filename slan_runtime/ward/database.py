@@ -27,7 +27,7 @@ class Database:
             )
             self.execute, self.executemany = self._connection.execute, self._connection.executemany
             for pragma in (
-                "synchronous = FULL",
+                "synchronous = EXTRA",
                 "fullfsync = ON",
                 "secure_delete = ON",
                 "foreign_keys = ON",
@@ -37,7 +37,9 @@ class Database:
             self._create_or_check()
         if path and path.stat().st_mode & 0o077:
             path.chmod(0o600)
-        with self._explained():  # With a log, a commit takes one sync and no reader delays it.
+        # With a log, a commit takes one sync and no reader delays it. The switch does not wait
+        # for a lock, but the file is as safe without it, and the next to open it tries again.
+        with contextlib.suppress(sqlite3.OperationalError):
             self.execute("PRAGMA journal_mode = WAL")
 
     @property

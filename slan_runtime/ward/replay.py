@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -116,8 +117,10 @@ class Replay:
             list(self._interpret(rows, stay.start)),
             self.tallies(stay, number, number + 1).get(number, Tally()),
         )
-        present = [r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)]
-        if any(present.count(reading.sensor) > 1 for reading in own):
+        present = Counter(
+            r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)
+        )
+        if any(present[reading.sensor] > 1 for reading in own):
             return {}
         for reading in own:
             tally.add(reading, self._schema)

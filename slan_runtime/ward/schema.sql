@@ -40,6 +40,7 @@ CREATE TABLE stays (
     issued INTEGER NOT NULL  -- whether the chart's last row of `issued` is this stay's current risk
 );
 CREATE INDEX stays_of_chart ON stays (chart);
+CREATE INDEX stays_by_end ON stays (until);
 CREATE INDEX declared_stays ON stays (name) WHERE declared;
 
 -- Static features that have no time of their own, and apply from hour 0. Those of a stays table

@@ -21,6 +21,7 @@ _NOT_ADMITTED = ("AMB", "HH", "VR", "FLD", "PRENC")
 _REFERENCE = re.compile(
     r"(?:^|/)([A-Z][A-Za-z]+)(?:/([^/]+)(?:/_history/[^/]+)?|\?identifier=(?:.*\|)?(.+))$"
 )
+_TYPE = re.compile(r"[A-Z][A-Za-z]+")
 _DATE = re.compile(r"\d{4}(-\d\d){0,2}")
 
 T = TypeVar("T", bound=r4.Element)
@@ -55,6 +56,13 @@ class _Resources:
                 self._encounter(_as(r4.Encounter, resource))
             elif kind == "Patient":
                 self._patient(_as(r4.Patient, resource))
+            elif not _TYPE.fullmatch(kind) or kind.title() in (
+                "Bundle",
+                "Observation",
+                "Encounter",
+                "Patient",
+            ):
+                raise SlanError("this is not how FHIR spells a resourceType.")
             else:
                 self._message.pass_over(kind, "of resources that are not read")
         except SlanError as error:
