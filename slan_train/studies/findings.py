@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slan_runtime.atomic import write_atomically
 from slan_runtime.reports.text import inert
+
+
+def logarithmic(panel: Axes, label: str) -> None:
+    """For the x axis, with plain numbers, since mathematical text is off."""
+    panel.set(xscale="log", xlabel=label)
+    panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from slan_runtime.evaluation.drift import days_covered
 from slan_runtime.timeline.arrays import run_starts
 from slan_runtime.timeline.steps import build_steps
 
-from .findings import Findings
+from .findings import Findings, logarithmic
 from .trials import Trials, Variant
 
 _ATTENTION = Variant("attention", None, {"model": {"arch": "slan", "aggregation": "attention"}})
@@ -54,7 +54,8 @@ def _plot(table: pd.DataFrame) -> Figure:
     for row in table[:_NAMED].to_dict("records"):
         point = row["per_day"], row["attention"]
         left.annotate(row["sensor"], point, (4, 2), textcoords="offset points", fontsize=8)
-    left.set(xscale="log", xlabel="readings per day", ylabel="mean attention weight")
+    logarithmic(left, "readings per day")
+    left.set(ylabel="mean attention weight")
     telling = table.sort_values("missing_label_correlation", key=abs, ascending=False)[:_NAMED]
     telling = telling.sort_values("missing_label_correlation")
     right.barh(telling["sensor"], telling["missing_label_correlation"])

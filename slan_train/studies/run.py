@@ -32,7 +32,7 @@ def run_study(
     # A sensor's name is text, even if it has a dollar sign.
     with (
         join_team(device) as team,
-        matplotlib.rc_context({"text.parse_math": False, "axes.formatter.min_exponent": 6}),
+        matplotlib.rc_context({"text.parse_math": False}),
     ):
         if team.size > 1:
             raise SlanError("A study runs in one process; start one for each --only instead.")

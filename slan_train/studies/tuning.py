@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..fitting.loop import Diverged
-from .findings import Findings
+from .findings import Findings, logarithmic
 from .trials import Trials, Variant
 
 SPACE: dict[str, dict[str, list[Any]]] = {
@@ -76,6 +76,8 @@ def _plot(table: pd.DataFrame) -> Figure:
     )
     for key, panel in zip(keys, plot.subplots(1, len(keys), sharey=True), strict=True):
         panel.scatter(table[key], table["auprc"])
-        panel.set(xscale="log", xlabel=key)
+        logarithmic(panel, key)
+        panel.set_xticks(table[key].unique())
+        panel.tick_params("x", labelrotation=45)
     plot.supylabel("validation AUPRC")
     return plot
