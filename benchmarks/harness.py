@@ -88,6 +88,23 @@ def padded(steps, model):
     ]
 
 
+def plain_cell(cell, x, delta, mask, h, c):
+    """The usual way to write the step. It is kept here so that the baseline does not move."""
+
+    def per_sensor(parts, weight):
+        return torch.bmm(torch.cat(parts, -1).transpose(0, 1), weight).transpose(0, 1)
+
+    omega, phi = cell.time2vec.unbind(1)
+    tau, switch = torch.sin(omega * delta.unsqueeze(-1) + phi), mask.unsqueeze(-1)
+    gamma1, gamma2, gamma3 = per_sensor([tau, x], cell.decay).tanh().chunk(3, -1)
+    f, i, o, g = per_sensor([gamma1 * h, x], cell.gates).chunk(4, -1)
+    kept, added = f.sigmoid() * c.unsqueeze(1), i.sigmoid() * g.tanh()
+    count = switch.sum(1, keepdim=True, dtype=c.dtype)
+    mean = (switch / count.clamp(min=1) * (kept + added * gamma2)).sum(1)
+    h_m = o.sigmoid() * torch.tanh(kept + added * gamma3)
+    return torch.where(switch, h_m, h), torch.where(count[:, 0] > 0, mean, c)
+
+
 def plain_logits(model, values, mask, dt, static):
     """Masked and padded, with one `bmm` over all sensors per step, and the head at the end only."""
     network = model.members[0]
@@ -95,7 +112,7 @@ def plain_logits(model, values, mask, dt, static):
     delay, h, c = model.new_state(values.shape[1]).values()
     for step in range(len(x)):
         delay = delay + dt[step, :, None]
-        h, c = network.cell(x[step], model.delta(delay), mask[step], h, c)
+        h, c = plain_cell(network.cell, x[step], model.delta(delay), mask[step], h, c)
         delay = delay * ~mask[step]
     return network.head(network.head.read_memories(h), c, model.static(static))
 

@@ -92,7 +92,7 @@ def measure_peer(python):
         scores
     )
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(Path(folder) / "stays.npz", x=x, y=dataset.examples.value.astype(int))
+        np.savez(Path(folder) / "stays.npz", x=x, y=dataset.examples.value[:, 0].astype(int))
         said = subprocess.check_output(
             [python, HERE / "peer.py", "stays.npz"], cwd=folder, stderr=subprocess.DEVNULL
         )

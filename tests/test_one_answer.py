@@ -171,3 +171,14 @@ def test_time_alone_does_not_move_the_risk(model):
     patient = model.admit(0, Age=70)
     before = patient.update(1, {"HR": 100, "GCS": 9}).risk
     assert [patient.update(hour, {"Age": 70}).risk for hour in (12, 48, 240)] == [before] * 3
+
+
+def test_sharing_the_rows_among_threads_changes_nothing(model, cohort, monkeypatch):
+    rows = pd.read_csv(cohort / "measurements.csv", nrows=6000)
+    rows = pd.concat([rows, rows[::50]]).sort_values("patient", kind="stable")
+    alone = model.score(rows)
+    monkeypatch.setattr("slan_runtime.timeline.cohort._ROWS_PER_THREAD", 100)
+    monkeypatch.setattr("slan_runtime.timeline.cohort.cores", lambda: 30)
+    shared = model.score(rows)
+    pd.testing.assert_frame_equal(shared, alone)
+    assert shared.attrs["account"][0] == alone.attrs["account"][0]

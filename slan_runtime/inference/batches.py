@@ -1,16 +1,16 @@
 """Many stays through the step, in ragged batches."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
 
+from ..cores import cores
 from ..timeline.steps import Steps
 from .bound import fastest_binding
 from .session import Session, State
 
-_CPU_VALUES = 128_000
+_CPU_VALUES = 160_000
 """State values per batch on the CPU, at which a step's tensors about fill a core's cache."""
 _CUDA_BATCH, _FEWEST_TO_BIND = 4096, 256
 
@@ -57,7 +57,8 @@ def run_steps(
     lengths, dt, on_cuda = steps.lengths, steps.dt, session.device == "cuda"
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     state_values = sum(tensor.size for tensor in session.new_state(1))
-    size = batch or (min(len(order), _CUDA_BATCH) if on_cuda else _CPU_VALUES // state_values) or 1
+    most = _CUDA_BATCH if on_cuda else _CPU_VALUES // state_values
+    size = batch or min(most, -(-len(order) // (1 if on_cuda else cores()))) or 1
     bind = on_cuda and len(order) >= _FEWEST_TO_BIND if bind is None else bind
     bound = fastest_binding(session, size) if bind and isinstance(session, Session) else None
     results = np.empty((len(session.results), len(steps.time), session.outputs))
@@ -74,7 +75,3 @@ def run_steps(
     with ThreadPoolExecutor(1 if on_cuda or bound else cores()) as pool:
         list(pool.map(run, (order[i : i + size] for i in range(0, len(order), size))))
     return dict(zip(session.results, results, strict=True))
-
-
-def cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

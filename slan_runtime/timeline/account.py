@@ -42,6 +42,12 @@ class Account:
         if describe:
             self.illustrate(reason, rows, describe)
 
+    def add_counts(self, others: Iterable["Account"]) -> None:
+        for other in others:
+            self.used += other.used
+            for reason, counts in other.left_out.items():
+                self.left_out[reason].update(counts)
+
     def lines(self) -> list[str]:
         lines = [f"Used {self.used:,} of {self.read:,} values."]
         if self.converted:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..cores import cores
 from ..schema.sensors import Schema
 from .account import Account
 from .arrays import Columns, count_up_to, ranges, sort_order
 from .clock import Clock
 from .measurements import Measurements, resolve
 from .steps import Steps, build_steps
+
+_ROWS_PER_THREAD = 200_000
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,26 @@ class Cohort:
     """Every valid row with its revisions, since which one stands depends on when one asks."""
 
     def steps(self, resolution: int, account: Account | None = None) -> Steps:
-        """Every stay as it is known now."""
-        readings = resolve(self.measurements, self.schema, account)
-        return build_steps(readings, len(self.stays), self.schema, resolution)
+        """Every stay as it is known now. Many rows, if in order of stay, share the cores."""
+        rows, threads = self.measurements, min(cores(), len(self.measurements) // _ROWS_PER_THREAD)
+        in_order = threads > 1 and (rows.stay[1:] >= rows.stay[:-1]).all()
+        cuts = rows.stay[np.arange(1, threads) * len(rows) // threads].tolist() if in_order else []
+        stays = [0, *cuts, len(self.stays)]
+        bounds = [0, *rows.stay.searchsorted(np.array(cuts, rows.stay.dtype)), len(rows)]
+        accounts = [Account() for _ in stays[1:]]
+
+        def part(n: int) -> Steps:
+            readings = resolve(
+                rows[bounds[n] : bounds[n + 1]], self.schema, account and accounts[n]
+            )
+            readings = readings.replace(stay=readings.stay - stays[n])
+            return build_steps(readings, stays[n + 1] - stays[n], self.schema, resolution)
+
+        with ThreadPoolExecutor(len(accounts)) as pool:
+            steps = Steps.join(list((pool.map if cuts else map)(part, range(len(accounts)))))
+        if account:
+            account.add_counts(accounts)
+        return steps
 
     def known_by(self, moments: Moments) -> Measurements:
         """The rows that were available at their stay's last moment."""

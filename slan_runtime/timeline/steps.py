@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import TypeVar
 
 import numpy as np
@@ -32,6 +33,16 @@ class Steps:
     """[rows] int32 index into `Schema.series`."""
     value: np.ndarray
     """[rows] float32 in the sensor's unit."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Steps]) -> Steps:
+        def joined(field: str) -> np.ndarray:
+            arrays = [getattr(part, field) for part in parts]
+            if field.endswith("bounds"):
+                return offsets(np.concatenate([np.diff(bounds) for bounds in arrays]))
+            return np.concatenate(arrays)
+
+        return parts[0] if len(parts) == 1 else cls(*(joined(field.name) for field in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.stay_bounds) - 1
