@@ -1,6 +1,6 @@
 """The figures of docs/results.md: PhysioNet 2012's test split, through the exported files.
 
-python benchmarks/accuracy.py FOLDER bedside paper gru-d baselines small
+python benchmarks/accuracy.py FOLDER bedside paper baselines small
 """
 
 import argparse
@@ -35,7 +35,6 @@ SEEDS = (2024, 2025, 2026)
 OPTIONS = {
     "bedside": (),
     "paper": ("--recipe", "paper"),
-    "gru-d": ("--arch", "gru-d"),
     "ensemble": ("--members", 3),
 }
 VITALS = ["HR", "RespRate", "SysABP", "DiasABP", "MAP"]
