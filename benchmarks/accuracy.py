@@ -32,11 +32,7 @@ from slan_train.settings import make_settings
 
 DATA = Path(os.environ["SLAN_DATA"]) / "physionet2012"
 SEEDS = (2024, 2025, 2026)
-OPTIONS = {
-    "bedside": (),
-    "paper": ("--recipe", "paper"),
-    "ensemble": ("--members", 3),
-}
+OPTIONS = {"bedside": (), "paper": ("--recipe", "paper"), "ensemble": ("--members", 3)}
 VITALS = ["HR", "RespRate", "SysABP", "DiasABP", "MAP"]
 
 
@@ -90,10 +86,8 @@ def classical(name, hour, labels=None):
         name, dataset, Epochs(dataset, settings.training_for(1)).charts.plain, SEEDS[0]
     )
     calibration, _ = judge(dataset, {"validation": logits(dataset.validation)}, as_trained=False)
-    outcome, risk = (
-        dataset.test.examples.value,
-        calibrated(logits(dataset.test), calibration, dataset.task),
-    )
+    outcome = dataset.test.examples.value
+    risk = calibrated(logits(dataset.test), calibration, dataset.task)
     return metrics.figures(outcome, risk) | {
         "intervals": metrics.intervals(outcome, risk, np.arange(len(risk)))
     }

@@ -113,10 +113,8 @@ def main():
             "printed measurements kept"
         )
 
-        store, limit = (
-            (options.small_disk or Path(folder)) / "full.db",
-            None if options.small_disk else 150_000,
-        )
+        store = (options.small_disk or Path(folder)) / "full.db"
+        limit = None if options.small_disk else 150_000
         printed, said = write_until_stopped(
             options.model, store, "C", itertools.count(), file_limit=limit
         )

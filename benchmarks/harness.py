@@ -74,10 +74,8 @@ def exported(recipe, **tables):
 def padded(steps, model):
     """[T, B, ...] values, mask and dt, and each stay's static features."""
     stay = steps.stay_of_step
-    position, shape = (
-        np.arange(len(stay)) - steps.stay_bounds[stay],
-        (steps.lengths.max(), len(steps)),
-    )
+    position = np.arange(len(stay)) - steps.stay_bounds[stay]
+    shape = (steps.lengths.max(), len(steps))
     tensors = []
     for rows in (*steps.dense(np.arange(len(stay)), model.sensors), steps.dt):
         tensors.append(np.zeros(shape + rows.shape[1:], rows.dtype))
@@ -119,10 +117,8 @@ def plain_logits(model, values, mask, dt, static):
 
 def plain_training_step(model, steps, batches, size=16):
     """Mean seconds per step on random batches, which are padded beforehand."""
-    random, optimiser = (
-        np.random.default_rng(0),
-        torch.optim.AdamW(model.parameters(), 1e-5, fused=True),
-    )
+    random = np.random.default_rng(0)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     inputs = [
         padded(steps[random.choice(len(steps), size, replace=False)], model)
         for _ in range(batches + 1)

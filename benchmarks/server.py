@@ -81,10 +81,8 @@ class Server:
 
     async def start(self):
         """Seconds until it answers."""
-        start, options = (
-            time.perf_counter(),
-            "--model physionet2012 --device cpu --port {} --mllp-port {}".format(*self.ports),
-        )
+        start = time.perf_counter()
+        options = "--model physionet2012 --device cpu --port {} --mllp-port {}".format(*self.ports)
         command = [sys.executable, "-m", "slan_cli", "serve", *options.split()]
         self.process = subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL)
         while self.process.poll() is None:
@@ -193,10 +191,8 @@ async def load(server, options):
     while not (await asyncio.wait([sending], timeout=options.seconds / 10))[0]:
         memory.append(server.usage()[1])
     assert not any(sending.result()), sending.result()
-    taken, (median, p99, worst) = (
-        time.perf_counter() - start,
-        1e3 * np.quantile(latencies, [0.5, 0.99, 1]),
-    )
+    taken = time.perf_counter() - start
+    median, p99, worst = 1e3 * np.quantile(latencies, [0.5, 0.99, 1])
     print(
         f"{options.feed}{', with the page open' * options.page}: {len(latencies) / taken:,.0f} "
         f"updates a second for {taken:.0f} s; "

@@ -31,11 +31,7 @@ def calibrate(
         raise SlanError(f"{out} exists already; choose another --out.")
     loaded, account = open_model(model, device), Account()
     records = Reader(loaded.schema, account, site).records(
-        data,
-        stays=stays,
-        labels=labels,
-        outcome=task,
-        expected=loaded.card.task,
+        data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
     content, report = recalibrate(model_bytes(model), loaded, records, account)
     note(*account.lines())

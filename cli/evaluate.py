@@ -62,11 +62,7 @@ def evaluate(
         return
     loaded = open_model(model, device)
     records = Reader(loaded.schema, account, site).records(
-        data,
-        stays=stays,
-        labels=labels,
-        outcome=task,
-        expected=loaded.card.task,
+        data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
     result = evaluate(loaded, records, account, split=split, compare=compare or ())
     note(*account.lines())

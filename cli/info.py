@@ -5,8 +5,7 @@ from .console import SIMULATED, print_table
 
 
 def info(
-    model: options.ModelArgument = options.MODEL,
-    output: options.TableOrJson = "table",
+    model: options.ModelArgument = options.MODEL, output: options.TableOrJson = "table"
 ) -> None:
     """Describe a model file."""
     import msgspec

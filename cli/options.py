@@ -54,13 +54,11 @@ Window = Annotated[float | None, typer.Option(help="Hours from admission that th
 Horizon = Annotated[float | None, typer.Option(help="Count only an event within this many hours.")]
 Gap = Annotated[float | None, typer.Option(help="Ignore this many hours before the event.")]
 Include = Annotated[
-    list[str] | None,
-    typer.Option(help="Use only these inputs; * matches anything. Repeatable."),
+    list[str] | None, typer.Option(help="Use only these inputs; * matches anything. Repeatable.")
 ]
 Allow = Annotated[
     list[str] | None, typer.Option(help="Use an input that looks like a leak. Repeatable.")
 ]
 Exclude = Annotated[
-    list[str] | None,
-    typer.Option(help="An input to leave out; * matches anything. Repeatable."),
+    list[str] | None, typer.Option(help="An input to leave out; * matches anything. Repeatable.")
 ]

@@ -99,12 +99,10 @@ class Printer:
             self._columns = list(result.columns)
             csv.writer(sys.stdout, lineterminator="\n").writerow(map(printable, self._columns))
         # Arrow writes this ten times faster than pandas.
-        table, lines = (
-            pa.Table.from_pandas(
-                _portable(result).reindex(columns=self._columns), preserve_index=False
-            ),
-            io.BytesIO(),
+        table = pa.Table.from_pandas(
+            _portable(result).reindex(columns=self._columns), preserve_index=False
         )
+        lines = io.BytesIO()
         pa.csv.write_csv(
             table,
             lines,

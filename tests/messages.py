@@ -159,10 +159,8 @@ class Server:
         while not (serving := re.search(r"Serving .*?(https?://\S+/)(?:#(\S+))?", self.log)):
             assert self.process.poll() is None, self.log
             time.sleep(0.02)
-        self.url, self.token = (
-            serving[1],
-            serving[2] or (folder / "ward.db.token").read_text().strip(),
-        )
+        self.url = serving[1]
+        self.token = serving[2] or (folder / "ward.db.token").read_text().strip()
         self.mllp = (found := re.search(r"MLLP on port (\d+)", self.log)) and int(found[1])
         headers = {"Authorization": f"Bearer {self.token}"}
         self.http = httpx.Client(

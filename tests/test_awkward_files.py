@@ -215,10 +215,8 @@ def test_a_local_time_that_comes_twice_is_refused():
 
 @pytest.mark.parametrize("kind", ["xlsx", "parquet", "csv.gz"])
 def test_other_containers_read_like_csv_whatever_they_are_called(tmp_path, kind):
-    frame, path = (
-        pd.read_csv(INPUTS / "timestamps.csv", parse_dates=["time"]).assign(patient="007"),
-        tmp_path / f"p.{kind}",
-    )
+    frame = pd.read_csv(INPUTS / "timestamps.csv", parse_dates=["time"]).assign(patient="007")
+    path = tmp_path / f"p.{kind}"
     if kind == "xlsx":
         with pd.ExcelWriter(path) as book:
             pd.DataFrame({"Exported by": ["the ward"]}).to_excel(
@@ -239,10 +237,8 @@ def test_an_unclear_unit_withholds_that_patients_risk_and_no_other(model, model_
     pd.concat([unstated.assign(patient="A"), artefact.assign(patient="B")]).to_csv(
         tmp_path / "p.csv", index=False
     )
-    command, expected = (
-        ("score", tmp_path / "p.csv", "--model", model_file, "--last", "--format", "csv"),
-        model.score(clean, last=True)["risk"][0],
-    )
+    command = ("score", tmp_path / "p.csv", "--model", model_file, "--last", "--format", "csv")
+    expected = model.score(clean, last=True)["risk"][0]
 
     outcome = slan(*command, "--explain", "--report", tmp_path / "p.html")
     result = pd.read_csv(io.StringIO(outcome.out))
@@ -338,10 +334,8 @@ def test_a_damaged_file_raises_nothing_but_the_products_own_error(model, file, e
 
 
 def test_the_mimic_demo_is_scored_per_icu_stay_with_only_a_site_file(real_data):
-    folder, site = (
-        real_data / "mimic3-demo",
-        Path(__file__).parents[1] / "examples" / "mimic3-site.toml",
-    )
+    folder = real_data / "mimic3-demo"
+    site = Path(__file__).parents[1] / "examples" / "mimic3-site.toml"
     tables = folder / "CHARTEVENTS.csv.gz", folder / "LABEVENTS.csv.gz"
     options = "--stays", folder / "ICUSTAYS.csv.gz", "--site", site, "--model", "physionet2012"
     outcome = slan("score", *tables, *options, "--last", "--format", "csv")

@@ -133,10 +133,8 @@ def test_the_cuda_provider_is_asked_for_without_tf32_or_fallback(monkeypatch):
     ("aggregation", "hidden"), [*((a, 64) for a in AGGREGATIONS), ("mean", 20), ("attention", 128)]
 )
 def test_the_gpu_scan_gives_the_cells_outputs_and_gradients(aggregation, hidden):
-    steps, model = (
-        random_steps([60, 1, 33, 8, 90], sensors=23),
-        random_predictor(23, aggregation, hidden),
-    )
+    steps = random_steps([60, 1, 33, 8, 90], sensors=23)
+    model = random_predictor(23, aggregation, hidden)
     assert_matches_cell(scan_for(CUDA), model, steps, np.arange(0, 192, 3), CUDA, next_size)
 
 

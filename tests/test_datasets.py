@@ -93,10 +93,8 @@ def write_psv(path, labels, first=1):
     st.randoms(),
 )
 def test_the_utility_is_the_challenges(tmp_path_factory, shapes, random):
-    folder, stays = (
-        tmp_path_factory.mktemp("sepsis"),
-        [[0] * a + [1] * b for a, b in [(9, 9), *shapes]],
-    )
+    folder = tmp_path_factory.mktemp("sepsis")
+    stays = [[0] * a + [1] * b for a, b in [(9, 9), *shapes]]
     for number, labels in enumerate(stays):
         write_psv(folder / f"p{number}.psv", labels, first=1 + number)
     found = records(folder)

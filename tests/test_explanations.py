@@ -11,11 +11,9 @@ from slan_export.export import export
 
 
 def test_an_explanation_recovers_a_planted_driver(tmp_path):
-    random, stays, names = (
-        np.random.default_rng(0),
-        500,
-        ["alpha", "beta", "gamma", "delta", "kappa"],
-    )
+    random = np.random.default_rng(0)
+    stays = 500
+    names = ["alpha", "beta", "gamma", "delta", "kappa"]
     level = random.normal(size=(stays, 5))
     values = level.repeat(13, axis=0) + random.normal(0, 0.3, (stays * 13, 5))
     frame = pd.DataFrame(values, columns=names).assign(
@@ -42,10 +40,8 @@ def test_an_explanation_recovers_a_planted_driver(tmp_path):
 
 def test_an_effect_is_the_risk_less_the_risk_without_that_input(model):
     frame = pd.read_csv(INPUTS / "clean.csv")
-    drivers, risk = (
-        model.explain(frame).set_index("sensor"),
-        model.score(frame, last=True)["risk"][0],
-    )
+    drivers = model.explain(frame).set_index("sensor")
+    risk = model.score(frame, last=True)["risk"][0]
     assert set(drivers.index) == set(frame["sensor"])
     assert drivers.loc["Lactate", ["value", "hours"]].tolist() == pytest.approx([4.8, 11])
     for sensor in ("Lactate", "GCS", "Age"):

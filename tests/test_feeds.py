@@ -380,10 +380,8 @@ def test_what_cannot_be_placed_or_understood_is_refused_with_its_cause(shipped, 
 @given(st.sampled_from([*hl7_stay("A")[:2], *map(json.dumps, fhir_stay("A")[:2])]), st.data())
 def test_a_damaged_message_is_scored_or_refused_and_never_crashes(shipped, text, data):
     first = data.draw(st.integers(0, len(text)))
-    stop, filler = (
-        first + data.draw(st.integers(0, 9)),
-        data.draw(st.text('|^~\\&\r"{}[]:,019-+.eA', max_size=3)),
-    )
+    stop = first + data.draw(st.integers(0, 9))
+    filler = data.draw(st.text('|^~\\&\r"{}[]:,019-+.eA', max_size=3))
     live, text = Live(shipped), text[:first] + filler + text[stop:]
     with contextlib.suppress(SlanError, json.JSONDecodeError):
         receipt = live.send(json.loads(text) if text.startswith("{") else text)

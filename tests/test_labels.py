@@ -23,8 +23,7 @@ def labelled(last_readings, **columns):
     rows = [(n, hour, 80) for n, last in enumerate(last_readings) for hour in range(last + 1)]
     labels = pd.DataFrame({"patient": range(len(last_readings))} | columns)
     records = Reader(icu_schema(), Account()).records(
-        [pd.DataFrame(rows, columns=["patient", "time", "HR"])],
-        labels=labels,
+        [pd.DataFrame(rows, columns=["patient", "time", "HR"])], labels=labels
     )
     cohort = records.cohort(icu_schema(), Account())
     return cohort, records.labels.attach(cohort, split_labels(records, SplitRule()), Account())
@@ -48,10 +47,8 @@ def listed(examples):
 )
 def test_no_patient_is_in_two_splits_whatever_the_order_of_the_labels(rows, seed, random):
     def split(rows):
-        patient, value = (
-            np.array([str(p) for p, _ in rows], object),
-            np.array([v for _, v in rows], float),
-        )
+        patient = np.array([str(p) for p, _ in rows], object)
+        value = np.array([v for _, v in rows], float)
         return set(zip(patient, split_by_patient(patient, value[:, None], seed), strict=True))
 
     assert len(split(rows)) == len({patient for patient, _ in rows})

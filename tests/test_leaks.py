@@ -102,10 +102,8 @@ def test_records_that_end_at_death_give_chance_figures(tmp_path):
             "HR": random.normal(85 - 50 * dying, 8),
         }
     )
-    folder, progress = (
-        save(tmp_path, frame, pd.DataFrame({"patient": range(stays), "death": death})),
-        Quiet(),
-    )
+    folder = save(tmp_path, frame, pd.DataFrame({"patient": range(stays), "death": death}))
+    progress = Quiet()
     run = train_run(
         folder, tmp_path / "run", progress=progress, model=SMALL, training={"epochs": 2}
     )

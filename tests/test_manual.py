@@ -30,10 +30,8 @@ def commands(command=None, *path):
 def test_the_command_reference_is_the_commands_help(monkeypatch):
     """SLAN_REWRITE=1 writes it anew."""
     monkeypatch.setenv("COLUMNS", "80")
-    page, parts = (
-        ROOT / "docs" / "commands.md",
-        ["# Commands\n\nThis is each command's `--help`.\n"],
-    )
+    page = ROOT / "docs" / "commands.md"
+    parts = ["# Commands\n\nThis is each command's `--help`.\n"]
     for path in commands():
         text = re.sub(
             r"(?m)^Usage: .*?(?= (\[|\{|[A-Z]))",

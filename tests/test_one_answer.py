@@ -73,10 +73,8 @@ def test_a_store_gives_the_same_across_any_split_of_calls_and_restarts(
     arrivals = arrivals.sample(frac=1, random_state=random.randrange(99))
     expected = model.score(arrivals)
 
-    path, cuts = (
-        tmp_path_factory.mktemp("ward") / "ward.db",
-        sorted(random.sample(range(len(arrivals)), min(4, len(arrivals)))),
-    )
+    path = tmp_path_factory.mktemp("ward") / "ward.db"
+    cuts = sorted(random.sample(range(len(arrivals)), min(4, len(arrivals))))
     for first, stop in itertools.pairwise(sorted({0, *cuts, len(arrivals)})):
         with model.ward(path) as ward:
             result = ward.score(arrivals[first:stop])

@@ -75,10 +75,8 @@ def test_the_cpu_scan_gives_the_cells_outputs_and_gradients(
 
 @pytest.mark.parametrize(("hidden", "head"), [(64, "both"), (48, "local"), (16, "global")])
 def test_the_cpu_scan_handles_other_sizes_and_heads(hidden, head):
-    steps, model = (
-        random_steps([40, 1, 33, 60], sensors=7),
-        random_predictor(7, "attention", hidden, head),
-    )
+    steps = random_steps([40, 1, 33, 60], sensors=7)
+    model = random_predictor(7, "attention", hidden, head)
     assert_matches_cell(FusedScan(cpu), model, steps, np.arange(len(steps.time)))
 
 

@@ -149,10 +149,8 @@ def test_calibrating_keeps_the_file_whole_and_another_kind_of_label_is_refused(t
 
 
 def test_a_temperature_undoes_overconfidence_and_a_wrong_base_rate():
-    random, task = (
-        np.random.default_rng(0),
-        Task("kind", 1, kind="multi-class", parts=("a", "b", "c")),
-    )
+    random = np.random.default_rng(0)
+    task = Task("kind", 1, kind="multi-class", parts=("a", "b", "c"))
     true = random.normal(size=(20_000, 3))
     drawn = (true + random.gumbel(size=true.shape)).argmax(1)
     examples = Examples(np.arange(len(true)), drawn * 0, np.eye(3)[drawn], drawn * 0)

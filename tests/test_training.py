@@ -75,10 +75,8 @@ class Interrupts(Quiet):
 
 @pytest.mark.parametrize(("recipe", "batches"), [("bedside", 1), ("bedside", 9), ("paper", 9)])
 def test_an_interrupted_run_resumes_to_the_same_weights(small, tmp_path, recipe, batches):
-    folder, tables = (
-        save(tmp_path, *small),
-        {"model": SMALL | {"members": 2}, "training": {"epochs": 3}},
-    )
+    folder = save(tmp_path, *small)
+    tables = {"model": SMALL | {"members": 2}, "training": {"epochs": 3}}
     with pytest.raises(KeyboardInterrupt):
         train_run(folder, tmp_path / "broken", recipe, Interrupts(batches), **tables)
     whole = train_run(folder, tmp_path / "whole", recipe, **tables)
@@ -153,10 +151,8 @@ def test_oversampling_inflates_the_raw_risk_and_calibration_undoes_it(cohort, tm
         cohort, tmp_path / "run", "paper", model={"hidden": 16}, training={"epochs": 2}
     ).predictor()
     validation = dataset_of(cohort, recipe="paper").validation
-    logit, rate = (
-        predict(model, model.members, validation.snapshots),
-        validation.examples.value.mean(),
-    )
+    logit = predict(model, model.members, validation.snapshots)
+    rate = validation.examples.value.mean()
     assert sigmoid(logit).mean() > 2 * rate
     assert model.calibrated(torch.tensor(logit)).mean().item() == pytest.approx(rate, abs=0.02)
 

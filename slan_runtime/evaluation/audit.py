@@ -99,10 +99,8 @@ def evaluate_trail(
         Reader(_SCHEMA, account, site).labels(labels, outcome, task).placed_in(trail.stays)
     )
     table.require_fits(task, account)
-    own, excluded = (
-        table.attach(cohort, np.zeros(len(table.value), np.int8), account),
-        Counter[str](),
-    )
+    own = table.attach(cohort, np.zeros(len(table.value), np.int8), account)
+    excluded = Counter[str]()
     task.examples(cohort, own, [task.window], excluded)
     examples = task.examples(cohort, own, task.hours)
     latest = (

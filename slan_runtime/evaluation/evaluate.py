@@ -103,10 +103,8 @@ def _beside(
 ) -> Result:
     """An existing score and the model's first output, on the stays that have that score."""
     rows = last & ~np.isnan(score)
-    outcome, result = (
-        trial.examples.value[rows, 0],
-        Result(score=name, stays=len(np.unique(trial.examples.stay[rows]))),
-    )
+    outcome = trial.examples.value[rows, 0]
+    result = Result(score=name, stays=len(np.unique(trial.examples.stay[rows])))
     if metrics.has_both_classes(outcome):
         bounds = metrics.intervals(outcome, score[rows], patient[rows], ranking_only=True)
         result |= metrics.ranking(outcome, score[rows]) | {"intervals": bounds}

@@ -28,11 +28,9 @@ class Judge:
 
     def part(self, rows: np.ndarray, fewest: int = 1, output: int | slice = slice(None)) -> Result:
         """It has figures only with `fewest` examples of each class."""
-        outcome, risk, stay = (
-            self.examples.value[rows, output],
-            self.risk[rows, output],
-            self.examples.stay[rows],
-        )
+        outcome = self.examples.value[rows, output]
+        risk = self.risk[rows, output]
+        stay = self.examples.stay[rows]
         exclusive = self.task.exclusive and outcome.ndim > 1
         result = Result(stays=len(np.unique(stay)), positives=int(outcome.sum()))
         if metrics.has_both_classes(outcome, fewest):
@@ -46,10 +44,8 @@ class Judge:
     def overall(self) -> Result:
         examples, hours, last = self.examples, self.task.hours, self.last
         # Labels that change have times of their own, so an hour takes those since the last.
-        period, headline = (
-            np.searchsorted([milliseconds(hour) for hour in hours], examples.time),
-            self.part(last),
-        )
+        period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
+        headline = self.part(last)
         pooled = examples.value[last].ravel(), self.risk[last].ravel()
         return {
             "hour": None if self.timed else float(examples.time[last][0] / HOUR),

@@ -35,11 +35,9 @@ class Site:
 
     @classmethod
     def of(cls, model: Model, records: Records, account: Account) -> Site:
-        table, patients, summary = (
-            records.require_labels(),
-            labelled_patients(records),
-            model.card.cohort,
-        )
+        table = records.require_labels()
+        patients = labelled_patients(records)
+        summary = model.card.cohort
         table.require_fits(model.card.task, account)
         for name in filter(model.schema.find, table.withheld):
             raise SlanError(

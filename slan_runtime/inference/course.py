@@ -87,12 +87,10 @@ class Course:
         if not (merged := tally.merged(self._schema)):
             return before._replace(number=number, taken=before.taken + 1, balance=balance)
         time, measured = max(merged)[0], before.measured
-        values, static, seen, series = (
-            self._nothing.copy(),
-            before.static,
-            before.seen,
-            self._session.sensors,
-        )
+        values = self._nothing.copy()
+        static = before.static
+        seen = before.seen
+        series = self._session.sensors
         for at, sensor, value in merged:
             if sensor < series:
                 values[0, sensor] = value

@@ -49,10 +49,8 @@ def find_drivers(session: Session, readings: Measurements, risks: np.ndarray) ->
     lead = session.manifest.card.task.lead(risks)
     risk = risks[np.arange(len(risks)), lead]
     readings = readings[~np.isnan(risk)[readings.stay]]
-    steps, order = (
-        build_steps(readings, len(risk), session.schema, session.resolution),
-        sort_order(readings.stay, readings.sensor),
-    )
+    steps = build_steps(readings, len(risk), session.schema, session.resolution)
+    order = sort_order(readings.stay, readings.sensor)
     latest = readings[order[np.roll(run_starts(readings.stay[order], readings.sensor[order]), -1)]]
     size = (np.diff(steps.step_bounds[steps.stay_bounds]) + steps.lengths)[latest.stay]
     effect = risk[latest.stay]

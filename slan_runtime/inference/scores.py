@@ -52,12 +52,10 @@ class Scores:
     ) -> None:
         """`measurements` fetches all that the stays have, which only an explanation needs."""
         self.session, self.card, self.schema = session, session.manifest.card, session.schema
-        self.clock, self.stays, self.account, self._measurements = (
-            clock,
-            stays,
-            account,
-            measurements,
-        )
+        self.clock = clock
+        self.stays = stays
+        self.account = account
+        self._measurements = measurements
         empty = np.flatnonzero(np.bincount(risks.stay, minlength=len(stays)) == 0)
         if len(empty):
             nothing = np.full((len(empty), session.outputs), np.nan)

@@ -45,10 +45,8 @@ def categorical(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
 
 def combinations(*columns: pd.Categorical) -> tuple[np.ndarray, list[tuple[str, ...]]]:
     """Each row's index into the distinct combinations of these columns, and those."""
-    sizes, varying = (
-        [len(c.categories) for c in columns],
-        [c for c in columns if len(c.categories) > 1],
-    )
+    sizes = [len(c.categories) for c in columns]
+    varying = [c for c in columns if len(c.categories) > 1]
     if len(varying) < 2:
         codes, flat = (varying or columns)[0].codes, np.arange(max(sizes))
     else:

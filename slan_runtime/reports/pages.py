@@ -91,11 +91,9 @@ def _course(scores: Scores, stay: int) -> dict[str, Any]:
 
     found, drivers = scores.effects.strongest(stay, raising=6, lowering=3), []
     for index, effect, value in zip(found.sensor, found.effect, found.value, strict=True):
-        sensor, series, usual = (
-            scores.schema.inputs[index],
-            own.sensor == index,
-            scores.card.profiles[index].quartiles,
-        )
+        sensor = scores.schema.inputs[index]
+        series = own.sensor == index
+        usual = scores.card.profiles[index].quartiles
         small = (
             None if sensor.static else Plot(290, 116, span, around([*own.value[series], *usual]))
         )

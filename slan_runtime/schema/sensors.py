@@ -133,10 +133,8 @@ class Schema:
             return index, unit
         words = re.split(r"[\s_]+", name.strip())
         for count in (1, 2):  # as in "temp_f" or "glucose_mg_dl"
-            index, unit = (
-                self._index.get(name_key("".join(words[:-count]))),
-                "/".join(words[-count:]),
-            )
+            index = self._index.get(name_key("".join(words[:-count])))
+            unit = "/".join(words[-count:])
             if index is not None and self.inputs[index].knows_unit(unit):
                 return index, unit
         return None

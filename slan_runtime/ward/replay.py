@@ -113,10 +113,8 @@ class Replay:
         time, number = rows[0].time, self._number(stay, rows[0].time)
         if time < stay.start or any(row.time != time for row in rows):
             return {}
-        own, tally = (
-            list(self._interpret(rows, stay.start)),
-            self.tallies(stay, number, number + 1).get(number, Tally()),
-        )
+        own = list(self._interpret(rows, stay.start))
+        tally = self.tallies(stay, number, number + 1).get(number, Tally())
         present = Counter(
             r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)
         )
@@ -133,10 +131,8 @@ class Replay:
             "SELECT content FROM cursors WHERE stay = ? ORDER BY number DESC LIMIT 1", [stay.id]
         ).fetchone()
         origin = self._cursor(cached[0]) if cached else self._new
-        course, tallies = (
-            Course(self._session, origin),
-            self.tallies(stay, origin.number + 1) | changed,
-        )
+        course = Course(self._session, origin)
+        tallies = self.tallies(stay, origin.number + 1) | changed
         for number, tally in sorted(tallies.items()):
             course.put(number, tally)
         self._many(

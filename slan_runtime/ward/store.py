@@ -92,11 +92,9 @@ class Store:
             for stay in stays:
                 last = self._extent(stay)[1]
                 end = at[0] if at else stay.since if last is None else last + 1
-                stay.until, stay.discharged, stay.model = (
-                    max(min(stay.until, end), stay.since),
-                    True,
-                    None,
-                )
+                stay.until = max(min(stay.until, end), stay.since)
+                stay.discharged = True
+                stay.model = None
                 self.save(stay)
                 self._execute("DELETE FROM cursors WHERE stay = ?", [stay.id])
                 if stay.place is not None:  # or the next event would open it again

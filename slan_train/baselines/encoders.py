@@ -54,10 +54,8 @@ class IpNets(Encoder):
             return mean.view(stays, sensors, -1).mT, intensity.view(stays, sensors, -1).mT
 
         (smooth, intensity), (sharp, _) = interpolant(alpha), interpolant(self._SHARPER * alpha)
-        level, share = (
-            smooth.mean(1, keepdim=True),
-            intensity / (intensity.sum(2, keepdim=True) + 1e-6),
-        )
+        level = smooth.mean(1, keepdim=True)
+        share = intensity / (intensity.sum(2, keepdim=True) + 1e-6)
         across = (share * (smooth - level)) @ self.mixing + level
         return self.gru(torch.cat([across, sharp - across, intensity], 2))[1][0]
 

@@ -46,16 +46,12 @@ class Epochs:
 
         Everything random is drawn for the whole epoch, so it is the same for a team of any size.
         """
-        steps, order, size = (
-            self.refill(self.charts.draw(random)),
-            self._order(random),
-            self._settings.batch,
-        )
+        steps = self.refill(self.charts.draw(random))
+        order = self._order(random)
+        size = self._settings.batch
         read, target, weight = self._targets(latest_step(steps, self._dataset.examples))
-        read_bounds, row_bounds = (
-            np.searchsorted(read, steps.stay_bounds),
-            steps.step_bounds[steps.stay_bounds],
-        )
+        read_bounds = np.searchsorted(read, steps.stay_bounds)
+        row_bounds = steps.step_bounds[steps.stay_bounds]
         per_row = self._perturbations(steps, random)
         useful = (np.diff(read_bounds) > 0) & (np.diff(row_bounds) > 0)
         order = order[useful[order]]

@@ -74,18 +74,14 @@ class Fit:
         epochs: Epochs,
         team: Team = ALONE,
     ) -> None:
-        self._model, self._network, self._dataset, self._epochs = (
-            model,
-            model.members[member],
-            dataset,
-            epochs,
-        )
-        self._seed, self._schedule, self._team, device = (
-            [settings.seed, member],
-            Schedule(settings),
-            team,
-            model.device,
-        )
+        self._model = model
+        self._network = model.members[member]
+        self._dataset = dataset
+        self._epochs = epochs
+        self._seed = [settings.seed, member]
+        self._schedule = Schedule(settings)
+        self._team = team
+        device = model.device
         kept = (
             np.random.default_rng(settings.seed).random((DROPOUT_MASKS, model.hidden))
             >= settings.dropout

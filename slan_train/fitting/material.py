@@ -73,10 +73,8 @@ def gather(records: Records, data: DataSettings, account: Account) -> Material:
         )
     if data.horizon and data.gap >= data.horizon:
         raise SlanError("The gap leaves no time for an event within the horizon; shorten it.")
-    split, stay = (
-        split_labels(records, rule),
-        table.match(records.stays.patient, records.stays.name),
-    )
+    split = split_labels(records, rule)
+    stay = table.match(records.stays.patient, records.stays.name)
     training = np.zeros(len(records.stays.patient), bool)
     training[stay[(stay >= 0) & (split == Split.TRAIN)]] = True
     schema = choose_inputs(records, training, data, account)

@@ -49,10 +49,8 @@ class SlanCell(nn.Module):
         Summaries of that kind are what classical models live on, and from random weights the cell
         is slow to find them. With its gates open, a unit is h = tanh(g) and g ≈ tanh(U h + W x).
         """
-        gates, decay = (
-            self.gates.unflatten(2, (4, -1))[..., :units],
-            self.decay.unflatten(2, (3, -1))[..., :units],
-        )
+        gates = self.gates.unflatten(2, (4, -1))[..., :units]
+        decay = self.decay.unflatten(2, (3, -1))[..., :units]
         memory, (hidden, j) = 1 - torch.logspace(0, -1, units), (self.hidden, torch.arange(units))
         gates[:, :, :3] *= 0.3
         decay[:, :, ::2] *= 0.3

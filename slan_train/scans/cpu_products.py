@@ -37,12 +37,10 @@ def multiply(
     """out[r] = x[r] @ weight[sensor] for r in rows[first:stop]; `weight` is [S · K, O]."""
     size, last = x.shape[1], stop - 1
     for n in range(first, stop, 4):
-        r0, r1, r2, r3 = (
-            rows[n],
-            rows[min(n + 1, last)],
-            rows[min(n + 2, last)],
-            rows[min(n + 3, last)],
-        )
+        r0 = rows[n]
+        r1 = rows[min(n + 1, last)]
+        r2 = rows[min(n + 2, last)]
+        r3 = rows[min(n + 3, last)]
         for ahead in range(n + 4, min(n + 8, stop)):
             prefetch(x, rows[ahead])
             prefetch(out, rows[ahead])
@@ -108,11 +106,9 @@ def outer(
                 ahead = block + _ROWS_IN_CACHE
                 for j in range(0, out.shape[1], width(lanes)):
                     for k0 in range(0, size, 4):
-                        k1, k2, k3 = (
-                            min(k0 + 1, size - 1),
-                            min(k0 + 2, size - 1),
-                            min(k0 + 3, size - 1),
-                        )
+                        k1 = min(k0 + 1, size - 1)
+                        k2 = min(k0 + 2, size - 1)
+                        k3 = min(k0 + 3, size - 1)
                         for _ in range(min(pace, stop - ahead, block + 2 * _ROWS_IN_CACHE - ahead)):
                             prefetch(x, rows[ahead])
                             prefetch(y, rows[ahead])

@@ -249,10 +249,8 @@ def backward(
                         d_own = part * d_own + share[r] * load(attention, 0, j, lanes)
                     f, i = load(gates, r, j, lanes), load(gates, r, size + j, lanes)
                     o, g = load(gates, r, 2 * size + j, lanes), load(gates, r, 3 * size + j, lanes)
-                    gamma2, gamma3 = (
-                        load(decay, r, size + j, lanes),
-                        load(decay, r, 2 * size + j, lanes),
-                    )
+                    gamma2 = load(decay, r, size + j, lanes)
+                    gamma3 = load(decay, r, 2 * size + j, lanes)
                     summary, d_h = load(c, before, j, lanes), load(dh, r + 1, j, lanes)
                     squashed = tanh(f * summary + i * g * gamma3)
                     d_inner = d_h * o * (1 - squashed * squashed)

@@ -57,10 +57,8 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     d_decay, d_gates = torch.empty_like(tape.decay), torch.empty_like(tape.gates)
     d_attention = attention.new_empty(len(batch.stay_bounds) - 1, len(attention))
-    transposed, scratch = (
-        weight[:, : len(attention)].mT.contiguous(),
-        (dh, dc, torch.zeros_like(dh)),
-    )
+    transposed = weight[:, : len(attention)].mT.contiguous()
+    scratch = (dh, dc, torch.zeros_like(dh))
     _recur(
         cuda_recurrence.backward,
         batch,

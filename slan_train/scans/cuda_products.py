@@ -28,10 +28,8 @@ def product(
     """out[r] = x[r] @ weight[sensor of r], on a grid of (sensor, share of its rows, columns)."""
     sensor = tl.program_id(0).to(tl.int64)
     o = tl.program_id(2) * BLOCK_O + tl.arange(0, BLOCK_O)
-    first, stop = (
-        tl.load(bounds + sensor) + tl.program_id(1) * BLOCK_N,
-        tl.load(bounds + sensor + 1),
-    )
+    first = tl.load(bounds + sensor) + tl.program_id(1) * BLOCK_N
+    stop = tl.load(bounds + sensor + 1)
     for start in range(first, stop, tl.num_programs(1) * BLOCK_N):
         n = start + tl.arange(0, BLOCK_N)
         r = tl.load(rows + n, n < stop, 0).to(tl.int64)[:, None]

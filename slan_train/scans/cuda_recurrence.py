@@ -175,10 +175,8 @@ def backward(
             inside = live & (j < H)
             matrix = transposed + tl.load(sensor + r, live, 0).to(tl.int64) * 4 * H * H + j
             before = (tl.load(previous + r, live, -1).to(tl.int64) + 1) * H + j
-            gamma1, memory = (
-                _tanh(tl.load(decay + r * 3 * H + j, inside, 0.0)),
-                tl.load(h + before, inside, 0.0),
-            )
+            gamma1 = _tanh(tl.load(decay + r * 3 * H + j, inside, 0.0))
+            memory = tl.load(h + before, inside, 0.0)
             f, i, o, g = _load_gates(gates + r * 4 * H + j, inside, H)
             f, i, o, g, gamma2, gamma3 = _activations(f, i, o, g, decay + r * 3 * H + j, inside, H)
             d_h = tl.load(dh + (r + 1) * H + j, inside, 0.0) + tl.load(

@@ -46,11 +46,9 @@ class _PerSensor(torch.autograd.Function):
         parts = [part for part in (learned, data) if part is not None]
         x = torch.cat(parts, 1) if len(parts) > 1 else parts[0].contiguous()
         ctx.save_for_backward(x, weight)
-        ctx.groups, ctx.kernels, ctx.learned = (
-            groups,
-            kernels,
-            0 if learned is None else learned.shape[1],
-        )
+        ctx.groups = groups
+        ctx.kernels = kernels
+        ctx.learned = 0 if learned is None else learned.shape[1]
         return kernels.product(x, weight, groups)
 
     @staticmethod

@@ -27,10 +27,8 @@ def hidden_states(
     latest = torch.where(m > 0, number[:, None], first).T.contiguous().cummax(1).values.T
     before = torch.maximum(latest.roll(1, 0), first)
     before[0] = 0
-    last, delay = (
-        x.gather(0, before) * (position > 0)[:, None],
-        batch.time[:, None] - batch.time[before],
-    )
+    last = x.gather(0, before) * (position > 0)[:, None]
+    delay = batch.time[:, None] - batch.time[before]
     drive, gamma = cell.drive(x, last, delta(delay), m)
     measured = m.amax(1, keepdim=True)
     gamma = (

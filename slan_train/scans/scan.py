@@ -64,10 +64,8 @@ def logits(
     if isinstance(cell, SlanCell):
         h, c = scan.memories(cell, model.series(score), model.delta(batch.delay), batch)
         if head.local is not None:
-            h, groups = (
-                h * keep(batch.visible) if keep else h,
-                Groups(batch.visible_order, batch.visible_bounds),
-            )
+            h = h * keep(batch.visible) if keep else h
+            groups = Groups(batch.visible_order, batch.visible_bounds)
             local = _held(scan.per_sensor(h, head.local, groups), batch)
     else:
         if isinstance(cell, GruCell):

@@ -29,10 +29,7 @@ class Replayed:
         self._graphs: dict[tuple[tuple[int, ...], ...], torch.cuda.CUDAGraph] = {}
 
     def __call__(self, arrays: Arrays) -> None:
-        shapes, staged = (
-            tuple(array.shape for array in arrays.values()),
-            _stage(arrays),
-        )
+        shapes, staged = (tuple(array.shape for array in arrays.values()), _stage(arrays))
         if (
             shapes not in self._buffers
         ):  # The first of a shape runs as usual, and compiles what it needs.

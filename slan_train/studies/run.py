@@ -30,10 +30,7 @@ def run_study(
 ) -> Findings:
     """`only` names some of a comparison's variants, and `attempts` is the length of a search."""
     # A sensor's name is text, even if it has a dollar sign.
-    with (
-        join_team(device) as team,
-        matplotlib.rc_context({"text.parse_math": False}),
-    ):
+    with join_team(device) as team, matplotlib.rc_context({"text.parse_math": False}):
         if team.size > 1:
             raise SlanError("A study runs in one process; start one for each --only instead.")
         trials = Trials(settings, seeds, folder / "trials", progress, team)

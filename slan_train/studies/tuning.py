@@ -56,10 +56,8 @@ def tune(trials: Trials, count: int) -> Findings:
         }
         search.tell(trial, attempt(f"trial {number}", tables))
 
-    table, best = (
-        pd.DataFrame([row for _, row in tried]),
-        max(tried, key=lambda t: t[1]["auprc"])[0],
-    )
+    table = pd.DataFrame([row for _, row in tried])
+    best = max(tried, key=lambda t: t[1]["auprc"])[0]
     config = "\n".join(
         "\n".join([f"[{name}]", *(f"{key} = {value}" for key, value in own.items()), ""])
         for name, own in best.items()
@@ -70,10 +68,8 @@ def tune(trials: Trials, count: int) -> Findings:
 
 
 def _plot(table: pd.DataFrame) -> Figure:
-    plot, keys = (
-        Figure(figsize=(12, 3.6), layout="constrained"),
-        [k for t in SPACE.values() for k in t],
-    )
+    plot = Figure(figsize=(12, 3.6), layout="constrained")
+    keys = [k for t in SPACE.values() for k in t]
     for key, panel in zip(keys, plot.subplots(1, len(keys), sharey=True), strict=True):
         panel.scatter(table[key], table["auprc"])
         logarithmic(panel, key)

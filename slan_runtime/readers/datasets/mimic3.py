@@ -72,10 +72,8 @@ class Mimic3(Adapter):
 
     def _choose_stays(self, folder: Path) -> pd.DataFrame:
         """Indexed by admission."""
-        files, places = (
-            _tables(folder),
-            ("first_careunit", "last_careunit", "first_wardid", "last_wardid"),
-        )
+        files = _tables(folder)
+        places = ("first_careunit", "last_careunit", "first_wardid", "last_wardid")
         stays = (
             _whole(files["ICUSTAYS"], *_WHOLE[:3], "intime", "outtime", *places)
             .merge(_whole(files["PATIENTS"], "subject_id", "dob"))

@@ -82,10 +82,8 @@ class _Resources:
 
     def _observation(self, observation: r4.Observation) -> None:
         message, period = self._message, observation.effective_period
-        patient, revision = (
-            self._whose(observation.subject),
-            REVISIONS[name_key(observation.status)],
-        )
+        patient = self._whose(observation.subject)
+        revision = REVISIONS[name_key(observation.status)]
         vital = any(
             c.code == "vital-signs" for concept in observation.category for c in concept.coding
         )
@@ -119,10 +117,8 @@ class _Resources:
             if not stated or (message.live and _DATE.fullmatch(stated)):
                 message.pass_over(name[0], "without a time of day")
                 continue
-            available, stay = (
-                self._time(issued) if issued else None,
-                _target(observation.encounter)[1],
-            )
+            available = self._time(issued) if issued else None
+            stay = _target(observation.encounter)[1]
             message.observe(patient, self._time(stated), name, cell, revision, available, stay)
 
     def _encounter(self, encounter: r4.Encounter) -> None:

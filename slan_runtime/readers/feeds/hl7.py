@@ -77,11 +77,9 @@ class Segment:
 
 def split(content: bytes, encoding: str | None) -> list[list[Segment]]:
     """Each message's segments. Names are not read, so a stray byte in one does no harm."""
-    text, messages, marks = (
-        content.decode(encoding or "utf-8", "backslashreplace"),
-        list[list[Segment]](),
-        "",
-    )
+    text = content.decode(encoding or "utf-8", "backslashreplace")
+    messages = list[list[Segment]]()
+    marks = ""
     for line in re.split("[\r\n\x0b\x1c\ufeff]+", text):
         if (line := line.strip()).startswith("MSH"):
             if len(set(marks := line[3:8])) < 5 or any(map(str.isalnum, marks)):
@@ -149,10 +147,8 @@ def _results(
         code, _, system, other, _, other_system, *_ = [*result.repeats(3)[0], ""]
         unit, _, unit_system, *_ = result.repeats(6)[0]
         codes = [_coded(*pair) for pair in ((code, system), (other, other_system)) if pair[0]]
-        name, status = (
-            message.namer.coded(codes, specimen, _coded(unit, unit_system)),
-            result[11].upper(),
-        )
+        name = message.namer.coded(codes, specimen, _coded(unit, unit_system))
+        status = result[11].upper()
         local, cell = message.site.statuses.get(status), _cell(result)
         revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
         time = clock.first_exact(result[14], request[7], sample[17]) if cell or revision else None

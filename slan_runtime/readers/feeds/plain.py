@@ -38,14 +38,7 @@ class Measurements(Struct, forbid_unknown_fields=True):
         time, revision = message.time(self.time), REVISIONS[name_key(self.status)]
         available = message.time(self.available) if self.available else None
         for name, cell in self.values.items():
-            message.observe(
-                self.patient,
-                time,
-                message.named(name),
-                cell,
-                revision,
-                available,
-            )
+            message.observe(self.patient, time, message.named(name), cell, revision, available)
 
 
 class Transfer(Struct, forbid_unknown_fields=True):

@@ -62,10 +62,8 @@ class Feeds:
         undivided = {patient for patient, row in rows if not row.stay}
         rows = [(p, row._replace(stay="") if p in undivided else row) for p, row in rows]
         if not self.moves:
-            events, known = (
-                self._events(),
-                {row.name for _, row in rows if message.namer.knows(row.name)},
-            )
+            events = self._events()
+            known = {row.name for _, row in rows if message.namer.knows(row.name)}
             moments = {
                 (p, row.time, row.stay): n
                 for n, (p, row) in enumerate(rows)
