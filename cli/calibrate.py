@@ -23,7 +23,7 @@ def calibrate(
 ) -> None:
     """Refit calibration and alert thresholds on a site's own data, without retraining."""
     from slan_runtime.evaluation.recalibrate import recalibrate
-    from slan_runtime.inference.model import Model, model_bytes
+    from slan_runtime.model import Model, model_bytes
     from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
 
@@ -35,9 +35,8 @@ def calibrate(
     )
     content, report = recalibrate(model_bytes(model), loaded, records, account)
     note(*account.lines())
-    card = Model(
-        content, "The calibrated model", "cpu"
-    ).card  # raises unless it passes its self-check
+    # This raises unless the new file passes its self-check.
+    card = Model(content, "The calibrated model", "cpu").card
     write_atomically(out, content)
 
     before, after = report["before"], report["after"]

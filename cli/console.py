@@ -14,7 +14,7 @@ from slan_runtime.atomic import write_atomically
 from slan_runtime.reports.text import printable
 
 if TYPE_CHECKING:
-    from slan_runtime.inference.model import Model
+    from slan_runtime.model import Model
 
 SIMULATED = (
     "SIMULATED: this model was trained on made-up patients, and its risks "

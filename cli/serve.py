@@ -56,7 +56,8 @@ def serve(
 ) -> None:
     """Run a ward: take JSON, FHIR and HL7 feeds, and show each admitted patient's risk."""
     require_extra("serve")
-    from slan_runtime.server.run import Listening, serve
+    from slan_runtime.server.listening import Listening
+    from slan_runtime.server.run import serve
 
     if demo and (state or mllp_port is not None):
         raise SlanError(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slan_runtime import SlanError
-from slan_runtime.inference.model import Model
+from slan_runtime.model import Model
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.steps import Steps

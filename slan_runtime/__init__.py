@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .errors import SlanError
 
 if TYPE_CHECKING:
-    from .inference.model import Model
+    from .model import Model
 
 __all__ = ["SlanError", "load"]
 
@@ -19,6 +19,6 @@ def load(path: str | Path = "slan_step.onnx", device: str = "auto") -> Model:
     The word "physionet2012" names the model that ships in the package.
     `device` is "cpu", "cuda", or "auto" for CUDA when it really loads.
     """
-    from .inference.model import Model  # deferred, so that `slan --help` stays instant
+    from .model import Model  # deferred, so that `slan --help` stays instant
 
     return Model.open(path, device)

@@ -11,6 +11,16 @@ LINE_BYTES = 1_000_000
 SENSORS = 5_000
 """Columns of a table, and inputs of a model."""
 STEPS_PER_STAY = 500_000
+REPORT_STAYS = 200
+TEXT_CHARACTERS = 200
+"""Of an identifier, a name or a value in a message."""
+
+BODY_BYTES = 1_000_000
+"""For an HTTP body, and for an MLLP frame."""
+HEADER_BYTES = 16_000
+HTTP_CONNECTIONS, MLLP_CONNECTIONS = 1_000, 100
+PATIENCE_SECONDS = 30
+"""For a request's header, for its body, and for the rest of an MLLP frame, once each has begun."""
 
 
 def require_at_most(count: int, limit: int, what: str, remedy: str) -> None:

@@ -51,9 +51,8 @@ def test_the_step_follows_the_papers_equations_on_its_appendix_c_example(aggrega
     model = random_predictor(
         3, aggregation, thresholds=0, head_width=0, scaling="standard"
     ).double()
-    model.series.scaling.fit(
-        [np.array([-1.0, 1.0])] * 3
-    )  # mean 0 and deviation 1: scores are values
+    # With mean 0 and deviation 1, scores are values.
+    model.series.scaling.fit([np.array([-1.0, 1.0])] * 3)
     model.members[0].head.embedding = None
 
     state, before = model.new_state(1).values(), t1

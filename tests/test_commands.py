@@ -16,7 +16,7 @@ from support import INPUTS, slan
 
 from slan_runtime import SlanError
 from slan_runtime.inference import providers
-from slan_runtime.inference.model import model_bytes
+from slan_runtime.model import model_bytes
 from slan_runtime.readers.datasets import fetch
 
 # Runs the command where torch cannot be imported, and where opening a socket is fatal.
@@ -71,7 +71,7 @@ import os, sys
 seen = []
 sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnxruntime"
                  and seen.append(os.environ["ORT_DISABLE_TELEMETRY"]))
-import slan_runtime.inference.model
+import slan_runtime.model
 print(seen)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "['1']"

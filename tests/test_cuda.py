@@ -116,9 +116,8 @@ def test_a_binding_that_gives_wrong_risks_is_never_chosen(model, monkeypatch):
 def test_the_graph_has_no_operator_that_cuda_leaves_to_the_cpu(model_file, model):
     used = {node.op_type for node in onnx.load(model_file).graph.node}
     assert not used & {"Shape", "Size", "NonZero", "If", "Loop", "Range", "ConstantOfShape"}
-    assert {"Sigmoid", "Sin"} <= set(
-        nodes_on_cpu(model.session)
-    )  # the inspection sees a CPU session's
+    # The inspection does see a CPU session's nodes.
+    assert {"Sigmoid", "Sin"} <= set(nodes_on_cpu(model.session))
 
 
 def test_the_cuda_provider_is_asked_for_without_tf32_or_fallback(monkeypatch):

@@ -29,7 +29,7 @@ from support import read, slan
 import slan_runtime
 from slan_runtime import SlanError
 from slan_runtime.inference.card import Alert, Calibration
-from slan_runtime.readers.feeds import fhir, hl7, plain
+from slan_runtime.readers.feeds import fhir, hl7, hl7_segments, plain
 from slan_runtime.readers.feeds.message import Message
 from slan_runtime.readers.files import File
 from slan_runtime.readers.naming import Namer
@@ -62,7 +62,7 @@ class Live:
             Namer(self.ward.site, self.ward.session.schema), self.ward.site, live=True
         )
         if isinstance(content, str):
-            hl7.parse(hl7.split(content.encode(), None)[0], message)
+            hl7.parse(hl7_segments.split(content.encode(), None)[0], message)
         else:
             (fhir if "resourceType" in content else plain).parse(
                 json.dumps(content).encode(), message

@@ -37,7 +37,7 @@ from messages import (
 from support import slan
 
 import slan_runtime
-from slan_runtime.server import limits
+from slan_runtime import limits
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

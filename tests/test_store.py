@@ -221,9 +221,8 @@ def test_follow_waits_for_a_half_written_line_and_survives_rotation(model, model
         path.rename(tmp_path / "feed.1")
         path.write_text("value,time,sensor\n9,2,GCS\n")
         expect(2, "GCS", 9)
-        path.write_text(
-            "4.5,3,Lactate\n" + "\n" * 40
-        )  # emptied in place, longer than before, with no header
+        # Emptied in place, longer than before, and with no header.
+        path.write_text("4.5,3,Lactate\n" + "\n" * 40)
         expect(3, "Lactate", 4.5)
     finally:
         follower.process.kill()

@@ -14,9 +14,9 @@ from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.cohort import Snapshots
 from slan_runtime.timeline.splits import Split
 from slan_runtime.timeline.steps import Steps
-from slan_train.baselines.encoders import ENCODERS
 from slan_train.baselines.summaries import summaries
 from slan_train.fitting.material import read_material
+from slan_train.model.encoders import ENCODERS
 from slan_train.scans.scan import predict
 from slan_train.settings import make_settings
 from slan_train.studies import tuning

@@ -9,8 +9,7 @@ from .utility import Stakes
 
 SENSITIVITIES = {"watch": 0.8, "high": 0.5}
 _PULL = 5.0
-"""About the weight of forty stays: enough to steady a fit on a small sample, and soon outweighed.
-"""
+"""About the weight of forty stays: it steadies a fit on a small sample, and is soon outweighed."""
 
 
 def calibrate(

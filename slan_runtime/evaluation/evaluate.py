@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import SlanError
 from ..inference.batches import run_steps
-from ..inference.model import Model
+from ..model import Model
 from ..readers.records import Records
 from ..schema.sensors import Schema
 from ..timeline.account import Account
@@ -20,7 +20,7 @@ from ..timeline.steps import build_steps
 from . import drift, metrics
 from .calibration import alert_rates
 from .results import Judge, Result
-from .trial import Site, Trial
+from .trial import SiteData, Trial
 from .utility import Stakes
 
 _AGES = {
@@ -31,8 +31,7 @@ _AGES = {
 }
 _FEWEST_PER_CLASS = 5
 _QUIET_SHARE = 1 / 12
-"""Of the window: how long a risk must have been below a threshold for a crossing to be a new alert.
-"""
+"""Of the window: after this long below a threshold, crossing it is a new alert."""
 
 
 def evaluate(
@@ -44,7 +43,7 @@ def evaluate(
     compare: Sequence[str] = (),
 ) -> Result:
     """`split` is "test", "all", or None for the test split wherever there is one."""
-    site, table = Site.of(model, records, account), records.require_labels()
+    site, table = SiteData.of(model, records, account), records.require_labels()
     tested = site.labels.split == Split.TEST
     split = split or ("test" if site.has_split and tested.any() else "all")
     if split == "test" and not (site.has_split and tested.any()):

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from ..errors import SlanError
 from ..inference.manifest import seal
-from ..inference.model import Model
+from ..model import Model
 from ..readers.records import Records
 from ..readers.vocabulary import same_outcome
 from ..timeline.account import Account
 from ..timeline.splits import Split
 from .calibration import calibrate, calibrated
 from .metrics import figures, headline_rows
-from .trial import Site, Trial
+from .trial import SiteData, Trial
 from .utility import Stakes
 
 
@@ -21,7 +21,7 @@ def recalibrate(
     content: bytes, model: Model, records: Records, account: Account
 ) -> tuple[bytes, dict[str, dict[str, float]]]:
     """The new file, and the figures before and after on the patients that the fit did not see."""
-    site, card = Site.of(model, records, account), model.card
+    site, card = SiteData.of(model, records, account), model.card
     # On its own training patients a model is too sure of itself, and would be calibrated to that.
     used = [Split.VALIDATION] if site.trained_on else [Split.TRAIN, Split.VALIDATION]
     labels = site.labels[np.isin(site.labels.split, used)]

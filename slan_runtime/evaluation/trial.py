@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import SlanError
 from ..inference.batches import run_steps
-from ..inference.model import Model
+from ..model import Model
 from ..readers.records import Records
 from ..readers.splitting import labelled_patients, split_labels
 from ..readers.values import refuse_heavy_losses
@@ -22,7 +22,7 @@ from .metrics import has_both_classes
 
 
 @dataclass(frozen=True)
-class Site:
+class SiteData:
     """Labelled data, and how it stands to a model."""
 
     cohort: Cohort
@@ -30,11 +30,10 @@ class Site:
     digest: str
     trained_on: bool
     has_split: bool
-    """Whether its split is the data's own or one that the model has seen, and not just drawn now.
-    """
+    """Whether its split is the data's own or one that the model has seen, and not a new draw."""
 
     @classmethod
-    def of(cls, model: Model, records: Records, account: Account) -> Site:
+    def of(cls, model: Model, records: Records, account: Account) -> SiteData:
         table = records.require_labels()
         patients = labelled_patients(records)
         summary = model.card.cohort

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import limits
 from ..timeline.clock import HOUR
+from .card import UNIT_UNCLEAR, Card
 from .session import Session, State
 from .tally import Tally
 
@@ -46,6 +47,13 @@ class Cursor(NamedTuple):
     def unclear(self) -> list[int]:
         """The inputs that `unclear_units` would name."""
         return [sensor for sensor, balance in self.balance.items() if balance < 0]
+
+    def verdict(self, card: Card) -> tuple[list[float], list[float], int]:
+        """The risks and spreads that may be shown, and an index into `STATUSES`."""
+        if self.unclear:
+            withheld = [math.nan] * len(self.risks)
+            return withheld, withheld, UNIT_UNCLEAR
+        return self.risks, self.spreads, card.status(self.time, self.seen.bit_count())
 
 
 class Course:

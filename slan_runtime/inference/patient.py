@@ -17,7 +17,7 @@ from ..timeline.account import listing
 from ..timeline.clock import HOUR, Clock
 from ..timeline.measurements import Revision
 from ..timeline.steps import step_number
-from .card import STATUSES, UNIT_UNCLEAR
+from .card import STATUSES
 from .course import Course, Cursor
 from .session import Session
 from .tally import Reading, Tally
@@ -88,11 +88,7 @@ class Patient:
             pass
 
         cursor = self._course.cursors[-1]
-        latest, risks, spreads = max(cursor.time, 0), cursor.risks, cursor.spreads
-        code = self._card.status(latest, cursor.seen.bit_count())
-        if cursor.unclear:
-            risks = spreads = [math.nan] * len(risks)
-            code = UNIT_UNCLEAR
+        latest, (risks, spreads, code) = max(cursor.time, 0), cursor.verdict(self._card)
         lead = self._card.task.lead_of(risks)
         return Result(
             self._clock.moment(self._start + latest),

@@ -66,10 +66,8 @@ class Namer:
         found = self.known.find(label.name)
         sensor = self.known.inputs[found[0]] if found else None
         if sensor and label.code and sensor.name in self._mapped:
-            return (
-                IGNORED + f"{label.name} {label.code}",
-                "",
-            )  # the site has listed this one's codes
+            # The site has listed this sensor's codes, and this is none of them.
+            return (IGNORED + f"{label.name} {label.code}", "")
         if sensor and sensor.blood and name_key(label.specimen) not in BLOOD:
             raise SlanError(
                 f"{label.name!r} is from {label.specimen} here, and not from blood. In the --site "

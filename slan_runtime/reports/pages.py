@@ -10,12 +10,12 @@ import numpy as np
 from ..errors import SlanError
 from ..inference.card import Card
 from ..inference.scores import Scores
+from ..limits import REPORT_STAYS
 from ..schema.sensors import Sensor
 from ..timeline.arrays import run_starts
 from ..timeline.clock import HOUR
 from .plots import Plot, around
 
-MOST_PATIENTS = 200
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "templates"),
     autoescape=True,
@@ -44,9 +44,9 @@ def patient_page(scores: Scores, warnings: Sequence[str] = (), alert: str | None
 
     A server adds its `warnings`, and the `alert` that it holds for the one stay.
     """
-    if len(scores.stays) > MOST_PATIENTS:
+    if len(scores.stays) > REPORT_STAYS:
         raise SlanError(
-            f"A report holds at most {MOST_PATIENTS} stays, and there are "
+            f"A report holds at most {REPORT_STAYS} stays, and there are "
             f"{len(scores.stays):,}; score a ward at a time."
         )
     latest = scores.table(last=True)

@@ -6,10 +6,12 @@ import ipaddress
 import logging
 from collections.abc import Sequence
 
+from .. import limits
 from ..errors import SlanError
 from ..readers.feeds import hl7
+from ..readers.feeds.hl7_segments import Outcome, Segment, Unsupported, acknowledgement, split
+from ..readers.feeds.message import Message
 from ..ward.database import StoreError
-from . import limits
 from .assessments import left_out_lines
 from .guard import log_fault
 from .service import Service
@@ -21,29 +23,28 @@ _START, _END = b"\x0b", b"\x1c\r"
 
 async def acknowledged(service: Service, content: bytes) -> tuple[bytes, Exception | None]:
     """The acknowledgement of one message, which is positive only once that is on disk."""
-    headers: list[hl7.Segment] = []
+    headers: list[Segment] = []
 
-    def parse(message: hl7.Message) -> None:
-        segments, *more = hl7.split(content, message.site.encoding)
+    def parse(message: Message) -> None:
+        segments, *more = split(content, message.site.encoding)
         headers.append(segments[0])
         if more:
-            raise hl7.Unsupported("Send one message at a time.")
+            raise Unsupported("Send one message at a time.")
         hl7.parse(segments, message)
+
+    def answer(outcome: Outcome, text: str) -> bytes:
+        return acknowledgement(headers[0] if headers else None, outcome, text)
 
     try:
         accepted = await service.receive("hl7", parse)
     except SlanError as error:
         # To a sender, a rejection may be worth repeating, and an error is not.
-        rejected = isinstance(error, (hl7.Unsupported, StoreError))
-        return hl7.acknowledgement(
-            next(iter(headers), None), "R" if rejected else "E", str(error)
-        ), error
+        rejected = isinstance(error, (Unsupported, StoreError))
+        return answer("R" if rejected else "E", str(error)), error
     except Exception as error:
         log_fault(error)
-        return hl7.acknowledgement(
-            next(iter(headers), None), "R", "The server failed, and kept nothing."
-        ), error
-    return hl7.acknowledgement(headers[0], "A", " ".join(left_out_lines(accepted))), None
+        return answer("R", "The server failed, and kept nothing."), error
+    return answer("A", " ".join(left_out_lines(accepted))), None
 
 
 class Listener:
@@ -88,6 +89,6 @@ class Listener:
                     f"An MLLP frame starts with 0x0B and ends with 0x1C 0x0D, within "
                     f"{limits.BODY_BYTES:,} bytes and {limits.PATIENCE_SECONDS} s."
                 )
-                answer = hl7.acknowledgement(None, "R", problem)
+                answer = acknowledgement(None, "R", problem)
             writer.write(_START + answer + _END)
             await writer.drain()

@@ -7,7 +7,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import msgspec
 
@@ -24,11 +23,10 @@ from ..ward.live import LiveWard
 from ..ward.store import Stay
 from . import views
 from .desk import Desk
+from .drivers import DriverCache
 from .metrics import Metrics
 
 log = logging.getLogger("slan")
-_REST = 4
-"""After explaining one patient for the ward page, the server rests this many times as long."""
 
 
 class Unknown(SlanError):
@@ -39,13 +37,6 @@ class Withheld(SlanError):
     """The server's mode does not allow this."""
 
 
-@dataclass
-class _Explained:
-    risk: float | None
-    at: float
-    drivers: list[views.Driver]
-
-
 class Service:
     def __init__(self, desk: Desk, stale_after: float, *, demo: bool) -> None:
         """`stale_after` is in seconds."""
@@ -53,8 +44,7 @@ class Service:
         self.metrics = Metrics(self.ward.session.digest, lambda: desk.failing)
         self._namer = Namer(self.ward.site, self.ward.session.schema)
         self._namer.require_known_targets(self.ward.session.schema)
-        self._explained: dict[tuple[str, object], _Explained] = {}
-        self._listed: list[views.Listed] = []
+        self._drivers = DriverCache(self._explained)
         self._looked = asyncio.Event()
         self._refused = self._logged = -math.inf
 
@@ -106,15 +96,11 @@ class Service:
 
     async def overview(self) -> views.Overview:
         ward, card = self.ward, self.ward.card
-        self._listed = await self.desk.run(self._list)
+        listed = await self.desk.run(self._list)
+        self._drivers.fill_in(listed)
         self._looked.set()
-        for own in self._listed:
-            if own.risk is not None and (known := self._explained.get((own.patient, own.admitted))):
-                own.drivers, own.drivers_age_seconds = known.drivers, time.monotonic() - known.at
         return views.Overview(
-            sorted(
-                self._listed, key=lambda own: (own.risk is not None, -(own.risk or 0), own.patient)
-            ),
+            sorted(listed, key=lambda own: (own.risk is not None, -(own.risk or 0), own.patient)),
             card.task.describe(),
             {alert.name: alert.threshold for alert in card.calibration.alerts},
             self._stale_after,
@@ -203,26 +189,14 @@ class Service:
                 for patient in await self.desk.run(_pending):
                     with contextlib.suppress(Unknown):
                         await self.desk.run(functools.partial(self._stay, patient))
-                await self._explain(time.monotonic() + 2)
+                await self._drivers.renew(seconds=2)
             await self._looked.wait()
             self._looked.clear()
 
-    async def _explain(self, until: float) -> None:
-        shown = {(own.patient, own.admitted): own for own in self._listed if own.risk is not None}
-        self._explained = {key: own for key, own in self._explained.items() if key in shown}
-        unseen = _Explained(None, 0, [])
-        for key in sorted(
-            shown, key=lambda k: (self._explained.get(k, unseen).at, -(shown[k].risk or 0))
-        ):
-            if (start := time.monotonic()) > until:
-                return
-            if (known := self._explained.get(key, unseen)).risk == shown[key].risk:
-                known.at = start
-                continue
-            with contextlib.suppress(Unknown):
-                detailed = await self.patient(key[0])
-                self._explained[key] = _Explained(detailed.risk, start, detailed.drivers)
-            await asyncio.sleep(_REST * (time.monotonic() - start))
+    async def _explained(self, patient: str) -> views.Detailed | None:
+        with contextlib.suppress(Unknown):  # erased meanwhile
+            return await self.patient(patient)
+        return None
 
     def _stay(self, patient: str, ward: LiveWard, now: int) -> tuple[str, Stay]:
         if not (found := ward.latest_stay(patient)):

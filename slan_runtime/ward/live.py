@@ -1,6 +1,5 @@
 """A ward that feeds keep up to date. Only the admitted get a risk, and each risk is recorded."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.card import STATUSES, UNIT_UNCLEAR
+from ..inference.card import STATUSES
 from ..inference.course import Cursor
 from ..inference.scores import Scores
 from ..inference.session import Session
@@ -129,9 +128,7 @@ class LiveWard(Ward):
         """An alert that rested on a value which was since `revised` is not held."""
         assert stay.start is not None
         card, digest, before = self.card, self.session.digest, self.trail.latest(stay)
-        risks, status = cursor.risks, card.status(cursor.time, cursor.seen.bit_count())
-        if cursor.unclear:
-            risks, status = [math.nan] * len(risks), UNIT_UNCLEAR
+        risks, _, status = cursor.verdict(card)
         time = stay.start + cursor.measured if cursor.measured >= 0 else None
         held = (
             (card.levels.index(before.alert), before.borne_out)

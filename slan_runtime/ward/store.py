@@ -151,9 +151,8 @@ class Store:
 
     def add_event(self, chart: int, event: Event) -> bool:
         """Returns whether that may change the chart's stays."""
-        if (
-            event.kind in FACTS
-        ):  # Every message repeats them, so each value keeps its latest row only.
+        # Every message repeats the facts, so each value keeps its latest row only.
+        if event.kind in FACTS:
             rivals = self._execute(
                 "SELECT value, origin, recorded, rowid FROM events WHERE chart = ? AND kind = ? "
                 "AND time = ? AND stay = ? AND name = ? ORDER BY recorded, rowid",

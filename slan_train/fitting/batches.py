@@ -17,8 +17,7 @@ from .dataset import Dataset
 from .team import ALONE, Team
 
 DROPOUT_MASKS = 4096
-"""Rows pick their dropout from this many masks, since drawing each its own would double an epoch.
-"""
+"""Rows pick their dropout from this many masks; drawing one each would double an epoch."""
 
 
 class Epochs:

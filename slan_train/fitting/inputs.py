@@ -10,13 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from slan_runtime import SlanError, limits
-from slan_runtime.readers.infer import infer_schema
 from slan_runtime.readers.records import Records
 from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.measurements import Measurements
 
 from ..settings import DataSettings
+from .infer import infer_schema
 
 _HINDSIGHT = tomllib.loads((files(__package__) / "hindsight.toml").read_text("utf-8"))
 

@@ -10,7 +10,7 @@ from slan_runtime.inference.card import Calibration
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.labels import Task
 
-from ..baselines import encoders
+from . import encoders
 from .cell import WINDOW, Aggregation, SlanCell
 from .gru import GruCell, Variant
 from .head import Head, Reads

@@ -11,8 +11,8 @@ from torch.nn.functional import embedding_bag
 
 from slan_runtime.timeline.cohort import Snapshots
 
-from ..baselines.encoders import Encoder, Readings
 from ..model.cell import SlanCell
+from ..model.encoders import Encoder, Readings
 from ..model.gru import GruCell
 from ..model.predictor import Network, Predictor
 from .fused import FusedScan

@@ -113,9 +113,8 @@ def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         address, number = _address(context, builder, signature, args), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(
-            function, [address, number(0), number(2), number(1)]
-        )  # read, second level, data
+        # The numbers mean: to read, into the second level, as data.
+        builder.call(function, [address, number(0), number(2), number(1)])
 
     return types.void(matrix, row, column), generate
 

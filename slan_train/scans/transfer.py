@@ -30,9 +30,8 @@ class Replayed:
 
     def __call__(self, arrays: Arrays) -> None:
         shapes, staged = (tuple(array.shape for array in arrays.values()), _stage(arrays))
-        if (
-            shapes not in self._buffers
-        ):  # The first of a shape runs as usual, and compiles what it needs.
+        # The first of a shape runs as usual, and compiles what it needs.
+        if shapes not in self._buffers:
             self._buffers[shapes] = staged.to(self._device, non_blocking=True)
             self._step(_views(self._buffers[shapes], arrays))
             return

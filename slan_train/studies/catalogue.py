@@ -6,8 +6,8 @@ from typing import get_args
 from slan_runtime.timeline.gaps import CORRELATIONS
 
 from ..baselines.classical import CLASSICAL
-from ..baselines.encoders import ENCODERS
 from ..model import gru
+from ..model.encoders import ENCODERS
 from .changes import NONE, Change
 from .trials import Variant
 

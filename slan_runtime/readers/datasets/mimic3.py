@@ -41,7 +41,8 @@ class Mimic3(Adapter):
 
     def read(self, folder: Path) -> Iterator[Sheet]:
         """Events are read a block at a time, and only the task's few are kept."""
-        self._files, self._cohort = _tables(folder), self._choose_stays(folder)
+        self._files = _tables(folder)
+        self._cohort = self._choose_stays(folder)
         for table, more in (("CHARTEVENTS", ("storetime", "error")), ("LABEVENTS", ())):
             kept, path = list[pd.DataFrame](), self._files.get(table)
             for block in self._blocks(path, (*_EVENT, *more)) if path else ():
@@ -72,7 +73,7 @@ class Mimic3(Adapter):
 
     def _choose_stays(self, folder: Path) -> pd.DataFrame:
         """Indexed by admission."""
-        files = _tables(folder)
+        files = self._files
         places = ("first_careunit", "last_careunit", "first_wardid", "last_wardid")
         stays = (
             _whole(files["ICUSTAYS"], *_WHOLE[:3], "intime", "outtime", *places)

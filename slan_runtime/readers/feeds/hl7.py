@@ -1,12 +1,10 @@
-"""HL7 version 2: results (ORU), movements (ADT), and the acknowledgement of either."""
+"""HL7 version 2: what results (ORU) and movements (ADT) say."""
 
 from __future__ import annotations
 
 import datetime as dt
 import re
-import uuid
 from collections.abc import Iterator
-from typing import Literal
 
 from ...errors import SlanError
 from ...schema.sensors import name_key
@@ -15,6 +13,7 @@ from ..naming import MDC
 from ..site import Site
 from ..vocabulary import REVISIONS
 from .census import WHOLE_VISIT, Kind
+from .hl7_segments import NO_SEGMENT, Segment, Unsupported
 from .message import Message
 
 _TIME = re.compile(
@@ -40,60 +39,6 @@ _STATUSES = {
 _NO_RESULT = ("I", "N", "O", "U", "X")
 
 
-class Unsupported(SlanError):
-    """The message is not one that is read here."""
-
-
-class Segment:
-    def __init__(self, line: str, marks: str) -> None:
-        """`marks` are those of fields, components, repeats, escapes and subcomponents."""
-        self._fields, self._marks = line.split(marks[0]), marks
-        self.name = self._fields[0]
-        if self.name == "MSH":  # whose first field is the separator itself
-            self._fields.insert(1, marks[0])
-
-    def raw(self, field: int) -> str:
-        return self._fields[field] if field < len(self._fields) else ""
-
-    def repeats(self, field: int) -> list[list[str]]:
-        """Each repeat's components, padded to at least six."""
-        return [
-            [self._text(part) for part in repeat.split(self._marks[1])] + [""] * 5
-            for repeat in self.raw(field).split(self._marks[2])
-        ]
-
-    def __getitem__(self, field: int) -> str:
-        """The first component."""
-        return self._text(self.raw(field).partition(self._marks[2])[0].partition(self._marks[1])[0])
-
-    def _text(self, component: str) -> str:
-        text, escape = component.partition(self._marks[4])[0].strip(), self._marks[3]
-        if escape in text:
-            meanings = dict(zip("FSRET", self._marks, strict=True))
-            sequence = f"{re.escape(escape)}([FSRET]){re.escape(escape)}"
-            text = re.sub(sequence, lambda found: meanings[found[1]], text)
-        return "" if text == '""' else text
-
-
-def split(content: bytes, encoding: str | None) -> list[list[Segment]]:
-    """Each message's segments. Names are not read, so a stray byte in one does no harm."""
-    text = content.decode(encoding or "utf-8", "backslashreplace")
-    messages = list[list[Segment]]()
-    marks = ""
-    for line in re.split("[\r\n\x0b\x1c\ufeff]+", text):
-        if (line := line.strip()).startswith("MSH"):
-            if len(set(marks := line[3:8])) < 5 or any(map(str.isalnum, marks)):
-                raise Unsupported("MSH does not state its separators, as in MSH|^~\\&|.")
-            messages.append([])
-        if line and line[:3] not in ("FHS", "BHS", "BTS", "FTS"):
-            if not messages:
-                raise Unsupported("This is not HL7 v2, which starts with MSH.")
-            messages[-1].append(Segment(line, marks))
-    if not messages:
-        raise Unsupported("There is no HL7 message.")
-    return messages
-
-
 def parse(segments: list[Segment], message: Message) -> None:
     header, first = segments[0], {s.name: s for s in reversed(segments)}
     kind, trigger, *_ = header.repeats(9)[0]
@@ -105,7 +50,7 @@ def parse(segments: list[Segment], message: Message) -> None:
     sent = clock.time(header[7]) or 0
     for pid, *rest in _groups(segments, "PID"):
         (patient, authority), born = _patient(pid, 3, message.site), None
-        visit = next((s for s in rest if s.name == "PV1"), _NOTHING)
+        visit = next((s for s in rest if s.name == "PV1"), NO_SEGMENT)
         try:
             born = _moment(pid[7]).date() if pid[7] else None
         except SlanError:
@@ -113,10 +58,10 @@ def parse(segments: list[Segment], message: Message) -> None:
         message.numbered_by(patient, authority)
         message.describe(patient, born, pid[8], sent)
         if kind == "ORU":
-            for order in _groups([_NOTHING, *rest], "", "OBR"):
+            for order in _groups([NO_SEGMENT, *rest], "", "OBR"):
                 _results(order, patient, visit[19], clock, sent, message)
             continue
-        event = first.get("EVN", _NOTHING)
+        event = first.get("EVN", NO_SEGMENT)
         recorded, (ward, *bed) = clock.time(event[2]) or sent, visit.repeats(3)[0][:3]
         if move := _MOVES.get(trigger := trigger or event[1]):
             stated = visit[{"A01": 44, "A03": 45}[trigger]] if trigger in ("A01", "A03") else ""
@@ -131,7 +76,7 @@ def parse(segments: list[Segment], message: Message) -> None:
             if whole:
                 message.cancel(patient, WHOLE_VISIT, visit[19], recorded)
         elif trigger in _MERGES:
-            replaced = next((s for s in rest if s.name == "MRG"), _NOTHING)
+            replaced = next((s for s in rest if s.name == "MRG"), NO_SEGMENT)
             message.merge(_patient(replaced, 1, message.site)[0], patient)
         else:
             message.pass_over(trigger, "of an event of which only the age and the sex are read")
@@ -140,7 +85,7 @@ def parse(segments: list[Segment], message: Message) -> None:
 def _results(
     order: list[Segment], patient: str, stay: str, clock: _Clock, sent: int, message: Message
 ) -> None:
-    request, sample = order[0], next((s for s in order if s.name == "SPM"), _NOTHING)
+    request, sample = order[0], next((s for s in order if s.name == "SPM"), NO_SEGMENT)
     specimen = sample.repeats(4)[0][1] or sample[4] or request[15]
     reported = clock.time(request[22])
     for result in (segment for segment in order if segment.name == "OBX"):
@@ -234,32 +179,3 @@ def _moment(text: str) -> dt.datetime:
         )
     except ValueError:
         raise SlanError(f"{text[:40]!r} is not an HL7 time, such as 20260325140000+0100.") from None
-
-
-def acknowledgement(
-    header: Segment | None, outcome: Literal["A", "E", "R"], text: str = ""
-) -> bytes:
-    """Accepted, in error or rejected. It is a commit acknowledgement if only that was asked for."""
-    header = header or _NOTHING
-    level = "C" if header[15] == "AL" and header[16] != "AL" else "A"
-
-    def echoed(field: int) -> str:
-        return "^".join(map(_escaped, header.repeats(field)[0][:6])).rstrip("^")
-
-    now = dt.datetime.now(dt.UTC).strftime("%Y%m%d%H%M%S%z")
-    kind = f"ACK^{_escaped(header.repeats(9)[0][1])}^ACK"
-    parties, rest = map(echoed, (5, 6, 3, 4)), (echoed(11) or "P", echoed(12) or "2.5")
-    segments = [
-        "|".join(["MSH", "^~\\&", *parties, now, "", kind, uuid.uuid4().hex[:20], *rest]),
-        "|".join(["MSA", level + outcome, echoed(10), *filter(None, [_escaped(text)])]),
-    ]
-    return "".join(f"{segment}\r" for segment in segments).encode()
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[\x00-\x1f]", " ", text[:400]).translate(_ESCAPES)
-
-
-_MARKS = "|^~\\&"
-_ESCAPES = {ord(mark): f"\\{letter}\\" for mark, letter in zip(_MARKS, "FSRET", strict=True)}
-_NOTHING = Segment("", _MARKS)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import SlanError
+from ...limits import TEXT_CHARACTERS
 from ...timeline.clock import NEVER, Clock
 from ...timeline.measurements import Revision
 from ..naming import Label, Namer, split_pair
@@ -15,8 +16,6 @@ from ..times import TimeStyle, parse_time
 from ..values import refuse_near_miss
 from .census import Event, Kind
 
-LONGEST_TEXT = 200
-"""Characters of an identifier, a name or a value."""
 _SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
 
 
@@ -122,7 +121,7 @@ class Message:
             )
 
     def pass_over(self, name: str, reason: str) -> None:
-        self.left_out.append((name[:LONGEST_TEXT], reason))
+        self.left_out.append((name[:TEXT_CHARACTERS], reason))
 
     def merge(self, replaced: str, remaining: str) -> None:
         self.merges.append((identifier(replaced), identifier(remaining)))
@@ -135,13 +134,13 @@ def identifier(patient: str) -> str:
 
 
 def _short(text: str) -> str:
-    if len(text) > LONGEST_TEXT:
-        raise SlanError(f"A name or identifier is past the limit of {LONGEST_TEXT} characters.")
+    if len(text) > TEXT_CHARACTERS:
+        raise SlanError(f"A name or identifier is past the limit of {TEXT_CHARACTERS} characters.")
     return text
 
 
 def _value(cell: Any) -> Value:
     if isinstance(cell, int) and abs(cell) > 2**63:
         raise SlanError("A value is too large a number; correct it.")
-    given, text = number(cell[:LONGEST_TEXT] if isinstance(cell, str) else cell)
+    given, text = number(cell[:TEXT_CHARACTERS] if isinstance(cell, str) else cell)
     return given if given == given else text

@@ -6,12 +6,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ...errors import SlanError
+from ...limits import TEXT_CHARACTERS
 from ...schema.sensors import name_key
 from ..vocabulary import REVISIONS
-from .message import LONGEST_TEXT, Message
+from .message import Message
 
-Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]
-Patient = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT, examples=["007"])]
+Text = Annotated[str, Meta(max_length=TEXT_CHARACTERS)]
+Patient = Annotated[str, Meta(min_length=1, max_length=TEXT_CHARACTERS, examples=["007"])]
 Time = Annotated[
     str,
     Meta(

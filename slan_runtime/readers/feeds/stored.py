@@ -15,7 +15,7 @@ from ..naming import Namer
 from ..rows import Row, Rows
 from ..site import Site
 from ..stays import StayTable, numbered
-from . import census, fhir, hl7, plain
+from . import census, fhir, hl7, hl7_segments, plain
 from .message import Message
 
 _START = re.compile(
@@ -41,7 +41,9 @@ class Feeds:
         message, content, number = self.message, file.content.removeprefix(b"\xef\xbb\xbf"), 0
         try:
             if is_hl7:
-                for number, segments in enumerate(hl7.split(content, message.site.encoding), 1):
+                for number, segments in enumerate(
+                    hl7_segments.split(content, message.site.encoding), 1
+                ):
                     hl7.parse(segments, message)
                     self._places += [(file.name, number)] * (len(message.rows) - len(self._places))
             else:

@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from ..errors import SlanError
-from ..schema.sensors import Schema, Sensor, name_key, unit_key
-from ..timeline.account import Account, listing
-from ..timeline.clock import NEVER
-from .naming import IGNORED
-from .numbers import number_and_unit
-from .records import Records
-from .rows import Rows
-from .values import groups
-from .vocabulary import RECORDED
+from slan_runtime import SlanError
+from slan_runtime.readers.naming import IGNORED
+from slan_runtime.readers.numbers import number_and_unit
+from slan_runtime.readers.records import Records
+from slan_runtime.readers.rows import Rows
+from slan_runtime.readers.values import groups
+from slan_runtime.readers.vocabulary import RECORDED
+from slan_runtime.schema.sensors import Schema, Sensor, name_key, unit_key
+from slan_runtime.timeline.account import Account, listing
+from slan_runtime.timeline.clock import NEVER
 
 MOST_CATEGORIES = 30
 """A column with more distinct words than this is free text or an identifier."""

@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import SlanError
-from ..readers.tables import Reader, SiteFile, Table, Tables
-from ..readers.values import MISSING
-from ..timeline.account import Account
-from ..ward.ward import Ward
-from .patient import Patient, Time
-from .scores import Scores
-from .session import TOLERANCE, Session
+from .errors import SlanError
+from .inference.patient import Patient, Time
+from .inference.scores import Scores
+from .inference.session import TOLERANCE, Session
+from .readers.tables import Reader, SiteFile, Table, Tables
+from .readers.values import MISSING
+from .timeline.account import Account
+from .ward.ward import Ward
 
-SHIPPED = {"physionet2012": Path(__file__).parents[1] / "models" / "physionet2012.onnx"}
+SHIPPED = {"physionet2012": Path(__file__).parent / "models" / "physionet2012.onnx"}
 
 
 class Model:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..model.cell import WINDOW
+from .cell import WINDOW
 
 Name = Literal["ip-nets", "transformer", "seft"]
 
