@@ -2,6 +2,7 @@
 
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +19,23 @@ from slan_train.fitting.train import Silent, load_dataset, new_predictor, train
 from slan_train.settings import make_settings
 
 DATA = Path(os.environ["SLAN_DATA"]) / "physionet2012"
+SLAN = Path(sys.executable).with_name("slan")
+# A child's peak memory counts that of the process it was forked from, so a small one starts it.
+LAUNCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)
+"""
+
+
+def whole_process(*command, repeats=5):
+    """Median seconds and peak megabytes."""
+    runs = [
+        subprocess.check_output([sys.executable, "-c", LAUNCH, *map(str, command)]).split()
+        for _ in range(repeats)
+    ]
+    return np.median(np.array(runs, float), axis=0)
 
 
 def seconds(work, repeats=3):

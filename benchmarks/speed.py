@@ -1,4 +1,4 @@
-"""Every CPU interface beside its baseline, in one run. Run it on an otherwise idle machine.
+"""Training and scoring on a CPU beside their baselines, in one run. Run it on an otherwise idle machine.
 
 python benchmarks/speed.py [--peer PYTHON_WITH_PYPOTS] [PART ...]
 """
@@ -15,12 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute
-import pyarrow.csv
 import torch
 from harness import (
     DATA,
+    SLAN,
     exported,
     padded,
     peak_gigabytes,
@@ -29,6 +27,7 @@ from harness import (
     plain_training_step,
     report,
     seconds,
+    whole_process,
 )
 
 import slan_runtime
@@ -47,25 +46,6 @@ from slan_train.fitting.train import new_predictor
 from slan_train.settings import make_settings
 
 HERE = Path(__file__).parent
-SLAN = Path(sys.executable).with_name("slan")
-MIMIC_TABLES = ("CHARTEVENTS", "ICUSTAYS", "ADMISSIONS", "PATIENTS")
-AS_TEXT = pa.csv.ConvertOptions(column_types={"value": pa.string()})
-# A child's peak memory counts that of the process it was forked from, so a small one starts it.
-LAUNCH = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)
-"""
-
-
-def whole_process(*command, repeats=5):
-    """Median seconds and peak megabytes."""
-    runs = [
-        subprocess.check_output([sys.executable, "-c", LAUNCH, *map(str, command)]).split()
-        for _ in range(repeats)
-    ]
-    return np.median(np.array(runs, float), axis=0)
 
 
 def read_cohort():
@@ -214,38 +194,6 @@ def gru(peer):
         report(what, ours, "PyPOTS GRU-D", peer[key] if peer else float("nan"))
 
 
-def mimic(_):
-    """The demo's CHARTEVENTS many times over, as other patients, read for training."""
-    demo = DATA.with_name("mimic3-demo")
-    reading = (
-        "import sys; from slan_train.fitting.train import *; from slan_train.settings import *; "
-        "load_dataset(make_settings('paper', sources={'data': sys.argv[1:]}), Silent())"
-    )
-    tables = {
-        name: pa.csv.read_csv(demo / f"{name}.csv.gz", convert_options=AS_TEXT)
-        for name in MIMIC_TABLES
-    }
-    for copies in (4, 40):
-        with tempfile.TemporaryDirectory() as folder:
-            for name, table in tables.items():
-                with pa.csv.CSVWriter(f"{folder}/{name}.csv", table.schema) as writer:
-                    for copy in range(copies):
-                        writer.write(renumbered(table, copy))
-            taken, memory = whole_process(sys.executable, "-c", reading, folder, repeats=1)
-        print(
-            f"MIMIC-III with {copies * len(tables['CHARTEVENTS']):,} chart events: {taken:.0f} "
-            f"s, {memory:.0f} MB"
-        )
-
-
-def renumbered(table, copy):
-    for name in {"subject_id", "hadm_id", "icustay_id"}.intersection(table.column_names):
-        table = table.set_column(
-            table.column_names.index(name), name, pa.compute.add(table[name], copy * 10**6)
-        )
-    return table
-
-
 def commands(_):
     torch_import = whole_process(sys.executable, "-c", "import torch")[0]
     report(
@@ -321,7 +269,7 @@ def growth(_):
             )
 
 
-PARTS = {part.__name__: part for part in (training, wide, scoring, gru, commands, growth, mimic)}
+PARTS = {part.__name__: part for part in (training, wide, scoring, gru, commands, growth)}
 
 
 def main():

@@ -22,7 +22,7 @@ SIMULATED = (
 )
 _EXTRAS = {
     "train": ("torch", "numba", "onnxscript", "sklearn", "optuna", "matplotlib"),
-    "serve": ("fastapi_offline", "uvicorn", "httptools", "prometheus_client"),
+    "serve": ("fastapi_offline", "filelock", "uvicorn", "httptools", "prometheus_client"),
 }
 
 

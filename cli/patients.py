@@ -14,7 +14,9 @@ from .console import note, print_table
 if TYPE_CHECKING:
     from slan_runtime.ward.store import Store
 
-app = typer.Typer(help="List, discharge or erase the patients of a store.", rich_markup_mode=None)
+app = typer.Typer(
+    help="List, discharge, erase or back up the patients of a store.", rich_markup_mode=None
+)
 
 State = Annotated[Path, typer.Option(help="The store.")]
 Patient = Annotated[str, typer.Argument(help="The patient's identifier.")]
@@ -24,7 +26,9 @@ Patient = Annotated[str, typer.Argument(help="The patient's identifier.")]
 def patients(
     context: typer.Context, state: State = options.STORE, output: options.TableOrJson = "table"
 ) -> None:
-    context.default_map = {name: {"state": state} for name in ("list", "discharge", "erase")}
+    context.default_map = {
+        name: {"state": state} for name in ("list", "discharge", "erase", "backup")
+    }
     if context.invoked_subcommand is None:
         listed(state, output)
 
@@ -76,6 +80,16 @@ def erase(patient: Patient, state: State = options.STORE) -> None:
     with _open(state) as store:
         store.erase(patient)
     note(f"Erased {patient}.")
+
+
+@app.command()
+def backup(
+    copy: Annotated[Path, typer.Argument(help="The new file.")], state: State = options.STORE
+) -> None:
+    """Copy the store to one file, even while it is in use."""
+    with _open(state) as store:
+        store.database.back_up(copy)
+    note(f"Wrote {copy}.")
 
 
 def _open(path: Path) -> Store:

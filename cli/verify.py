@@ -23,7 +23,8 @@ def verify(
         typer.Option(help="The run to compare with. [default: the file's own, if under runs/]"),
     ] = None,
     data: Annotated[
-        list[Path] | None, typer.Option(help="Measurements whose stays to replay too.")
+        list[Path] | None,
+        typer.Option(help="Measurements whose stays to replay too. It needs torch and the run."),
     ] = None,
     stays: options.Stays = None,
     site: options.Site = None,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import SlanError
+from .errors import LeftOutWarning, SlanError
 
 if TYPE_CHECKING:
     from .model import Model
 
-__all__ = ["SlanError", "load"]
+__all__ = ["LeftOutWarning", "SlanError", "load"]
 
 
 def load(path: str | Path = "slan_step.onnx", device: str = "auto") -> Model:

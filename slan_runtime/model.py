@@ -57,13 +57,13 @@ class Model:
 
         The result's `attrs["account"]` says in a few lines what was used and what was left out.
         """
-        return self.run(data, stays=stays, site=site).table(last=last)
+        return self.run(data, stays=stays, site=site).warned().table(last=last)
 
     def explain(
         self, data: Tables, *, stays: Table | None = None, site: SiteFile = None
     ) -> pd.DataFrame:
         """A row per stay and input: its effect on the latest risk, and its latest value."""
-        return self.run(data, stays=stays, site=site).drivers()
+        return self.run(data, stays=stays, site=site).warned().drivers()
 
     def run(
         self,
@@ -92,7 +92,7 @@ def model_bytes(name: str | Path) -> bytes:
     path = SHIPPED.get(name, Path(name)) if isinstance(name, str) else name
     if not path.is_file():
         raise SlanError(
-            f"{name}: no such model file. Name one with --model, make one with `slan export`, or "
-            "use the one in the package with --model physionet2012."
+            f"{name}: no such model file. Check the path, make one with `slan export`, or give "
+            "physionet2012 as the model, for the one in the package."
         )
     return path.read_bytes()

@@ -12,11 +12,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
+import pandas as pd
 import torch
 
 from slan_runtime import SlanError
 from slan_runtime.atomic import write_atomically
 from slan_runtime.inference.card import Card
+from slan_runtime.reports.text import inert
+from slan_runtime.timeline.splits import Split
 
 from .model.predictor import Predictor
 from .settings import Settings
@@ -101,6 +105,13 @@ class Run:
 
     def checkpoint(self) -> dict[str, Any] | None:
         return self._tensors("checkpoint.pt") if (self.folder / "checkpoint.pt").exists() else None
+
+    def save_split(self, patient: np.ndarray, split: np.ndarray) -> None:
+        names = [Split(part).name.lower() for part in split.tolist()]
+        table = pd.DataFrame({"patient": [inert(str(own)) for own in patient], "split": names})
+        write_atomically(
+            self.folder / "split.csv", table.drop_duplicates().to_csv(index=False).encode()
+        )
 
     def save_checkpoint(self, checkpoint: dict[str, Any], history: list[dict[str, float]]) -> None:
         write_atomically(self.folder / "checkpoint.pt", _serialised(checkpoint))

@@ -146,4 +146,6 @@ def overridden(
                 tables[name] |= table
         return msgspec.convert(tables, Settings)
     except ValueError as error:
-        raise SlanError(f"{config or 'The settings'}: {error}; see docs/training.md.") from error
+        raise SlanError(
+            f"{config or 'The settings'}: {error}; docs/training.md lists the settings."
+        ) from error

@@ -52,3 +52,8 @@ def model_file(run):
 @pytest.fixture(scope="session")
 def model(model_file):
     return slan_runtime.load(model_file, "cpu")
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return slan_runtime.load("physionet2012", "cpu")

@@ -1,6 +1,7 @@
-"""One made-up stay as each kind of feed would send it, and a real server to send it to."""
+"""One made-up stay as each kind of feed would send it, and a ward and a server to send it to."""
 
 import datetime as dt
+import json
 import re
 import subprocess
 import sys
@@ -9,7 +10,14 @@ import time
 import httpx
 import pandas as pd
 
+from slan_runtime.readers.feeds import fhir, hl7, hl7_segments, plain
+from slan_runtime.readers.feeds.message import Message
+from slan_runtime.readers.naming import Namer
+from slan_runtime.timeline.clock import HOUR, NEVER
+from slan_runtime.ward.live import LiveWard
+
 START = dt.datetime(2026, 3, 25, 14, 0, tzinfo=dt.UTC)
+ZERO = int(START.timestamp() * 1000)
 LOINC, MDC = "http://loinc.org", "urn:iso:std:iso:11073:10101"
 # Each sensor's value is sent in this unit, by LOINC for FHIR, and as a monitor would for HL7.
 CODES = {
@@ -143,6 +151,40 @@ def oru(patient, hours, values, status="final"):
 
 def hl7_stay(patient):
     return [adt("A01", patient, 0), *(oru(patient, *row) for row in STAY)]
+
+
+class Live:
+    def __init__(self, model, path=None, site=None):
+        self.ward = LiveWard(model.session, path, site, silent=False)
+
+    def send(self, content, now=1000):
+        """HL7 as text, FHIR as a resource, or measurements; at this hour."""
+        message = Message(
+            Namer(self.ward.site, self.ward.session.schema), self.ward.site, live=True
+        )
+        if isinstance(content, str):
+            hl7.parse(hl7_segments.split(content.encode(), None)[0], message)
+        else:
+            (fhir if "resourceType" in content else plain).parse(
+                json.dumps(content).encode(), message
+            )
+        with self.ward.database.transaction():
+            return self.ward.receive(message, ZERO + round(now * HOUR))
+
+    def stays(self, patient="A"):
+        """Each one's start and end in hours, and its place."""
+        found = self.ward.stays(self.ward.open_chart(patient)[0])
+        return [
+            (
+                (s.since - ZERO) / HOUR,
+                None if s.until == NEVER else (s.until - ZERO) / HOUR,
+                s.place,
+            )
+            for s in found
+        ]
+
+    def issue(self, patient="A"):
+        return self.ward.trail.latest(self.ward.latest_stay(patient)[1])
 
 
 class Server:

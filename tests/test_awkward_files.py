@@ -229,6 +229,12 @@ def test_other_containers_read_like_csv_whatever_they_are_called(tmp_path, kind)
     assert found == {("007", *key): value for key, value in values(CLEAN).items()}
 
 
+def test_a_formula_that_was_never_computed_is_not_taken_for_an_empty_cell(tmp_path):
+    pd.DataFrame({"time": [0, 1], "HR": [80, "=B2+9"]}).to_excel(tmp_path / "p.xlsx", index=False)
+    with pytest.raises(SlanError, match="formula in cell B3"):
+        read(tmp_path / "p.xlsx")
+
+
 def test_an_unclear_unit_withholds_that_patients_risk_and_no_other(model, model_file, tmp_path):
     clean, unstated = (pd.read_csv(INPUTS / name) for name in ("clean.csv", "unit-unstated.csv"))
     artefact = pd.concat(

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from messages import (
     START,
     STAY,
+    ZERO,
+    Live,
     adt,
     as_json,
     as_table,
@@ -26,64 +28,18 @@ from messages import (
 from msgspec.structs import replace
 from support import read, slan
 
-import slan_runtime
 from slan_runtime import SlanError
 from slan_runtime.inference.card import Alert, Calibration
-from slan_runtime.readers.feeds import fhir, hl7, hl7_segments, plain
-from slan_runtime.readers.feeds.message import Message
 from slan_runtime.readers.files import File
-from slan_runtime.readers.naming import Namer
 from slan_runtime.readers.site import Site
-from slan_runtime.timeline.clock import HOUR, NEVER
+from slan_runtime.timeline.clock import HOUR
 from slan_runtime.ward.alerts import held_level
-from slan_runtime.ward.live import LiveWard
-
-ZERO = int(START.timestamp() * 1000)
-
-
-@pytest.fixture(scope="module")
-def shipped():
-    return slan_runtime.load("physionet2012", "cpu")
 
 
 def file(content):
     return File(
         "feed", (content if isinstance(content, str) else json.dumps(content, indent=1)).encode()
     )
-
-
-class Live:
-    def __init__(self, model, path=None, site=None):
-        self.ward = LiveWard(model.session, path, site, silent=False)
-
-    def send(self, content, now=1000):
-        """HL7 as text, FHIR as a resource, or measurements; at this hour."""
-        message = Message(
-            Namer(self.ward.site, self.ward.session.schema), self.ward.site, live=True
-        )
-        if isinstance(content, str):
-            hl7.parse(hl7_segments.split(content.encode(), None)[0], message)
-        else:
-            (fhir if "resourceType" in content else plain).parse(
-                json.dumps(content).encode(), message
-            )
-        with self.ward.database.transaction():
-            return self.ward.receive(message, ZERO + round(now * HOUR))
-
-    def stays(self, patient="A"):
-        """Each one's start and end in hours, and its place."""
-        found = self.ward.stays(self.ward.open_chart(patient)[0])
-        return [
-            (
-                (s.since - ZERO) / HOUR,
-                None if s.until == NEVER else (s.until - ZERO) / HOUR,
-                s.place,
-            )
-            for s in found
-        ]
-
-    def issue(self, patient="A"):
-        return self.ward.trail.latest(self.ward.latest_stay(patient)[1])
 
 
 @pytest.mark.parametrize(
@@ -351,6 +307,39 @@ def test_hl7s_bounds_pairs_escapes_own_times_and_local_codes():
     }
     assert (next(iter(found))[0], found["A|1", 0, "Age"]) == ("A|1", 71)
     assert account.read - account.used == sum(own.total() for own in account.left_out.values()) == 2
+
+
+def measured(content):
+    return {name: value for (*_, name), value in read(content)[0].items()}
+
+
+def test_a_verified_result_replaces_an_unverified_one_and_a_venous_gas_is_not_arterial():
+    found = measured(
+        result(
+            "OBX|1|NM|2823-3^^LN||4|mmol/L|||||R",
+            "OBX|2|NM|2823-3^^LN||6|mmol/L|||||F",
+            "OBX|3|NM|11556-8^^LN||38|mm[Hg]|||||F",
+            "SPM|1|||BLDV",
+        )
+    )
+    assert found == {"Age": 71, "Gender": 1, "K": 6}
+
+
+@pytest.mark.parametrize(
+    ("panel", "codes", "sensor"),
+    [
+        ("85354-9", ["8480-6"], "NISysABP"),
+        ("85354-9", ["8480-6", "76215-3"], "SysABP"),
+        ("85354-9", ["8480-6", "8440-0"], None),  # the pulmonary artery
+        ("76284-9", ["8480-6"], None),
+    ],
+)
+def test_a_generic_pressure_code_yields_to_what_says_more(panel, codes, sensor):
+    pulse, pressure = observations("A", 1, {"HR": 80, "NISysABP": 40})
+    part = {"code": {"coding": [{"code": code} for code in codes]}}
+    part["valueQuantity"] = pressure.pop("valueQuantity")
+    pressure |= {"code": {"coding": [{"code": panel}]}, "component": [part]}
+    assert measured(file([pulse, pressure])) == {"HR": 80} | ({sensor: 40} if sensor else {})
 
 
 @pytest.mark.parametrize(

@@ -285,6 +285,9 @@ def test_a_silent_server_records_but_shows_nothing_and_another_model_takes_over(
         assert listed["risk"] == pytest.approx(model.score(as_table())["risk"].iloc[-1], abs=1e-5)
         trail = loud.get("audit", patient="A")
         assert [issue["silent"] for issue in trail] == [True] * (1 + len(STAY)) + [False]
+        assert [[*trail[n]["risks"]] for n in (-2, -1)] == [["In-hospital_death"], ["death"]]
+        second = slan("serve", "--model", model_file, "--state", loud.store, "--port", 0)
+        assert "Another server is running" in second.err
         assert slan("patients", "erase", "A", "--state", loud.store).code == 0
         assert loud.get("patients")["patients"] == []
         assert not any(b"Lactate" in path.read_bytes() for path in tmp_path.glob("ward.db*"))

@@ -164,6 +164,37 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(model, tmp_path):
     assert (tmp_path / "p.csv").read_bytes() == before
 
 
+def test_a_second_store_in_one_process_leaves_the_firsts_writes_visible(model, ward, tmp_path):
+    def listed():
+        command = [sys.executable, "-m", "slan_cli", "patients", "--state", tmp_path / "ward.db"]
+        return subprocess.check_output(command, text=True)
+
+    ward.score(CLEAN)
+    with model.ward(tmp_path / "ward.db"):
+        assert "007" in listed()
+    ward.score(CLEAN.assign(patient="008"))
+    assert "008" in listed()
+
+
+def test_an_erasure_that_a_reader_holds_up_is_not_called_done(ward, tmp_path):
+    ward.score(CLEAN)
+    ward.database.execute("PRAGMA busy_timeout = 10")
+    with closing(sqlite3.connect(tmp_path / "ward.db", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM charts").fetchall()
+        with pytest.raises(SlanError, match="stays in its -wal file"):
+            ward.erase("007")
+
+
+def test_a_backup_of_an_open_store_is_whole_private_and_overwrites_nothing(model, ward, tmp_path):
+    ward.score(CLEAN[:20])
+    command = "patients", "backup", tmp_path / "copy.db", "--state", tmp_path / "ward.db"
+    assert [slan(*command).code for _ in range(2)] == [0, 1]
+    assert os.name != "posix" or stat.S_IMODE((tmp_path / "copy.db").stat().st_mode) == 0o600
+    with model.ward(tmp_path / "copy.db") as copy:
+        assert copy.score(CLEAN[20:])["risk"].iloc[-1] == latest(model.score(CLEAN))
+
+
 def test_commits_are_synced_to_disk(ward):
     assert ward.database.execute("PRAGMA synchronous").fetchone() == (3,)
 

@@ -79,7 +79,8 @@ def test_a_study_resumes_and_gives_what_train_gives(folder, monkeypatch, tmp_pat
         folder / "small.toml",
     )
     assert (
-        f"Test: AUROC {one['auroc'][0]:.4f}" in slan("train", *data, "--out", tmp_path / "run").out
+        f"Test, 30 stays at hour 48: AUROC {one['auroc'][0]:.4f}"
+        in slan("train", *data, "--out", tmp_path / "run").out
     )
     seeds, trial = [], Trials._trial
     monkeypatch.setattr(Trials, "_trial", lambda *given: seeds.append(given[-1]) or trial(*given))

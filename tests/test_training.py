@@ -46,6 +46,7 @@ def test_a_run_learns_and_leaves_settings_weights_history_and_metrics(run):
         "history.json",
         "metrics.json",
         "card.json",
+        "split.csv",
     }
     history = json.loads((run.folder / "history.json").read_text())
     assert history[-1]["loss"] < history[0]["loss"]

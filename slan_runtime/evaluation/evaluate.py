@@ -44,6 +44,8 @@ def evaluate(
 ) -> Result:
     """`split` is "test", "all", or None for the test split wherever there is one."""
     site, table = SiteData.of(model, records, account), records.require_labels()
+    if split != "all":
+        site.require_known_split()
     tested = site.labels.split == Split.TEST
     split = split or ("test" if site.has_split and tested.any() else "all")
     if split == "test" and not (site.has_split and tested.any()):
@@ -51,7 +53,7 @@ def evaluate(
             f"{table.sheet.name} names no test split, and these are not the labels that the model "
             "was trained with; add a split column, or use --split all on new patients."
         )
-    if site.trained_on and split == "all":
+    if site.same_patients and split == "all":
         account.note("These figures include the model's own training patients.")
     labels = site.labels[tested] if split == "test" else site.labels
     trial = Trial.of(model, site.cohort, labels)
@@ -80,7 +82,7 @@ def evaluate(
             for name, score in table.scores(compare).items()
         ],
         **_on_the_ward(model, site.cohort, labels, trial),
-        "includes_training_patients": site.trained_on and split == "all",
+        "includes_training_patients": site.same_patients and split == "all",
         "simulated": model.card.provenance.simulated,
     }
 

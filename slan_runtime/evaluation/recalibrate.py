@@ -12,7 +12,7 @@ from ..readers.vocabulary import same_outcome
 from ..timeline.account import Account
 from ..timeline.splits import Split
 from .calibration import calibrate, calibrated
-from .metrics import figures, headline_rows
+from .metrics import figures, headline_rows, intervals
 from .trial import SiteData, Trial
 from .utility import Stakes
 
@@ -22,6 +22,7 @@ def recalibrate(
 ) -> tuple[bytes, dict[str, dict[str, float]]]:
     """The new file, and the figures before and after on the patients that the fit did not see."""
     site, card = SiteData.of(model, records, account), model.card
+    site.require_known_split()
     # On its own training patients a model is too sure of itself, and would be calibrated to that.
     used = [Split.VALIDATION] if site.trained_on else [Split.TRAIN, Split.VALIDATION]
     labels = site.labels[np.isin(site.labels.split, used)]
@@ -30,10 +31,12 @@ def recalibrate(
     stakes = Stakes.of(records.require_labels().gain, labels, fitting.examples)
     calibration = calibrate(fitting.logit, fitting.examples, card.task, card.calibration, stakes)
 
-    if not any(calibration.scale):
+    patient = site.cohort.stays.patient[fitting.examples.stay]
+    ranked = intervals(fitting.examples.value, fitting.risk, patient, ranking_only=True)
+    if ranked["auroc"][0] <= 0.5 or not any(calibration.scale):
         raise SlanError(
-            "On these patients the model ranks no better than chance, so calibrating it would give "
-            "everyone one risk. Check the labels with `slan evaluate`."
+            "On these patients the model does not clearly rank better than chance, so its risks "
+            "cannot be calibrated. Check the labels with `slan evaluate`."
         )
     label, limits = records.require_labels().outcome, card.limits
     if not same_outcome(label, card.task.outcome):
@@ -46,7 +49,7 @@ def recalibrate(
     outcome = held_out.examples.value[last]
     report = {
         name: {
-            "stays": len(np.unique(held_out.examples.stay[last])),
+            **held_out.examples[last].extent(),
             "prevalence": float(outcome.mean()),
             "mean_risk": float(risks.mean()),
         }

@@ -17,7 +17,7 @@ from ..timeline.account import Account
 from ..timeline.cohort import Cohort
 from ..timeline.labels import Examples, Labels
 from ..timeline.measurements import resolve
-from ..timeline.splits import SplitRule, split_digest
+from ..timeline.splits import SplitRule, patients_digest, split_digest
 from .metrics import has_both_classes
 
 
@@ -31,6 +31,8 @@ class SiteData:
     trained_on: bool
     has_split: bool
     """Whether its split is the data's own or one that the model has seen, and not a new draw."""
+    same_patients: bool
+    """As the model's labels had, whatever their labels are now."""
 
     @classmethod
     def of(cls, model: Model, records: Records, account: Account) -> SiteData:
@@ -59,7 +61,18 @@ class SiteData:
         has_split = (
             trained_on or table.split is not None or digest == model.card.calibration.site_digest
         )
-        return cls(cohort, table.attach(cohort, split, account), digest, trained_on, has_split)
+        same = patients_digest(patients) == summary.patients_digest
+        labels = table.attach(cohort, split, account)
+        return cls(cohort, labels, digest, trained_on, has_split, same)
+
+    def require_known_split(self) -> None:
+        """A seeded split depends on the labels, so after a change it cannot be drawn again."""
+        if self.same_patients and not self.has_split:
+            raise SlanError(
+                "These are the patients that the model was trained on, but with other labels, so "
+                "it is unknown which were held out. Add the column from split.csv in the model's "
+                "run folder to the labels."
+            )
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ def run_steps(
                 *steps.dense(now, session.sensors), dt[now], steps.static[now]
             )
 
-    with ThreadPoolExecutor(1 if on_cuda or bound else cores()) as pool:
-        list(pool.map(run, (order[i : i + size] for i in range(0, len(order), size))))
+    batches = [order[i : i + size] for i in range(0, len(order), size)]
+    # A CUDA graph belongs to the thread that captured it.
+    with ThreadPoolExecutor(cores()) as pool:
+        list((map if on_cuda or bound or len(batches) < 2 else pool.map)(run, batches))
     return dict(zip(session.results, results, strict=True))

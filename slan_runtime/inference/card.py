@@ -38,6 +38,7 @@ class CohortSummary(msgspec.Struct, frozen=True):
     """Labels that do not count at the window's end, by reason."""
     split: SplitRule
     split_digest: str
+    patients_digest: str
 
     def lines(self) -> list[str]:
         stays = ", ".join(f"{count:,} {split}" for split, count in self.stays.items())
@@ -94,7 +95,7 @@ class Card(msgspec.Struct, frozen=True):
     calibration: Calibration
     cohort: CohortSummary
     metrics: dict[str, dict[str, float]]
-    """Per held-out split, at the window's end."""
+    """Per held-out split, with the number of `stays` and, unless labels change, the `hour`."""
     profiles: tuple[Profile, ...]
     """Of the training stays, for each of `sensors`."""
     limits: tuple[str, ...]
@@ -113,7 +114,7 @@ class Card(msgspec.Struct, frozen=True):
         )
         first = f" for {self.task.outputs[0]}" * bool(self.task.parts)
         lines = [
-            held_out.format(split.capitalize(), **figures)
+            held_out.format(_whom(split, figures), **figures)
             + "".join(f", {n} {figures[n]:.4f}" for n in ("accuracy", "utility") if n in figures)
             + (" (means over the outputs)." if self.task.parts else ".")
             for split, figures in self.metrics.items()
@@ -134,6 +135,11 @@ class Card(msgspec.Struct, frozen=True):
     def level(self, risk: Any, status: Any) -> Any:
         """An index into `levels`. Only a risk whose status is ok can alert."""
         return (status == 0) * sum(risk >= alert.threshold for alert in self.calibration.alerts)
+
+
+def _whom(split: str, figures: dict[str, float]) -> str:
+    when = f" at hour {figures['hour']:g}" if "hour" in figures else ""
+    return f"{split.capitalize()}, {figures['stays']:,.0f} stays{when}"
 
 
 def describe_steps(resolution: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import SlanError
 from ..readers.naming import split_pair
-from ..readers.numbers import number, word
+from ..readers.numbers import value_or_word, word
 from ..readers.records import OUTSIDE
 from ..readers.times import TimeStyle, parse_time
 from ..readers.values import interpret
@@ -124,7 +124,7 @@ class Patient:
 
     def _interpret(self, name: str, cell: Any) -> list[tuple[int, float, str]]:
         """The sensor, its value and why that is not valid; several such for a pressure pair."""
-        given, text = number(cell)
+        given, text = value_or_word(cell)
         if found := interpret(self._schema, name, given if given == given else text):
             return [found]
         if parts := split_pair(name, word(cell)):

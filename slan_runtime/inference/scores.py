@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +12,19 @@ import numpy as np
 import pandas as pd
 
 from .. import limits
+from ..errors import LeftOutWarning
+from ..readers.values import IMPOSSIBLE, UNKNOWN, UNREADABLE
 from ..timeline.account import Account, listing
 from ..timeline.arrays import Columns, run_starts
 from ..timeline.clock import HOUR, Clock
 from ..timeline.cohort import Cohort, Stays
-from ..timeline.measurements import Measurements, resolve, unclear_units
+from ..timeline.measurements import IN_DOUBT, Measurements, resolve, unclear_units
 from .batches import run_steps
 from .card import STATUSES, UNIT_UNCLEAR
 from .drivers import Drivers, find_drivers
 from .session import Session
+
+_SURPRISES = UNKNOWN, UNREADABLE, IMPOSSIBLE, IN_DOUBT
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,12 @@ class Scores:
             account,
             lambda: cohort.measurements,
         )
+
+    def warned(self) -> Scores:
+        """For a Python caller, who sees no notes. Gaps, repeats and revisions are no news."""
+        if any(self.account.left_out.get(reason) for reason in _SURPRISES):
+            warnings.warn("\n".join(self.account.lines()), LeftOutWarning, stacklevel=3)
+        return self
 
     @property
     def complete(self) -> bool:

@@ -12,7 +12,7 @@ from ..schema.sensors import name_key
 from ..timeline.account import listing
 from ..timeline.clock import NEVER, Clock
 from .headers import time_unit
-from .numbers import Decimal, number, with_point, word
+from .numbers import Decimal, value_or_word, with_point, word
 from .sheets import Sheet, constant
 from .times import COLONS, YEAR_LAST, TimeStyle, joined, parse_time, shown_order
 from .vocabulary import MISSING
@@ -69,13 +69,13 @@ def words(sheet: Sheet, role: str) -> pd.Categorical:
 
 
 def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
-    """`number` of each row."""
+    """`value_or_word` of each row."""
     series = sheet.frame[column]
     if pd.api.types.is_any_real_numeric_dtype(series):
         return series.to_numpy(np.float64, na_value=np.nan), constant("", len(sheet))
     codes, cells = distinct(sheet, column)
     decimal = _decimal(sheet)
-    parsed = [number(cell, decimal) for cell in cells]
+    parsed = [value_or_word(cell, decimal) for cell in cells]
     texts = [text and with_point(text, decimal) for _, text in parsed]
     return np.array([n for n, _ in parsed])[codes], categorical(codes, texts)
 

@@ -1,6 +1,7 @@
 """Paths to the contents of the files that they hold. Archives are never unpacked to disk."""
 
 import csv
+import fnmatch
 import gzip
 import io
 import re
@@ -17,6 +18,9 @@ from .. import limits
 from ..errors import SlanError
 
 STANDARD_INPUT = Path("-")
+_BARE_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<>]*</f>(<v ?/>|<v></v>)?</c>'
+)
 _NOT_DATA = re.compile(
     r"(^|/)(\.[^/]*|~\$[^/]*|__MACOSX)(/|$)|(^|/)(readme|licen[sc]e|sha256sums|data_description|thumbs\.db|desktop\.ini)[^/]*$"
     r"|\.(md|html|pdf|toml|onnx)$",
@@ -84,6 +88,7 @@ def _unpack(name: str, content: bytes) -> Iterator[File]:
                     sum(entry.file_size for entry in archive.infolist()), limit, f"{name}, unpacked"
                 )
                 if "xl/workbook.xml" in archive.namelist():
+                    _refuse_bare_formulas(name, archive)
                     yield from _worksheets(name, content, limit)
                     return
                 for entry in archive.infolist():
@@ -101,6 +106,16 @@ def _unpack(name: str, content: bytes) -> Iterator[File]:
         raise
     except Exception as error:  # these libraries raise nearly anything on a damaged file
         raise SlanError(f"{name}: the archive cannot be read ({error}); copy it again.") from error
+
+
+def _refuse_bare_formulas(name: str, archive: zipfile.ZipFile) -> None:
+    """A program may write a formula without its result, which would read as an empty cell."""
+    for member in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+        if b"</f>" in (content := archive.read(member)) and (cell := _BARE_FORMULA.search(content)):
+            raise SlanError(
+                f"{name}: the formula in cell {cell[1].decode()} has no result; open the file in "
+                "a spreadsheet program, and save it."
+            )
 
 
 def _worksheets(name: str, content: bytes, limit: int) -> Iterator[File]:

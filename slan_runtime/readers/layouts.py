@@ -13,8 +13,8 @@ from ..timeline.clock import NEVER, Clock
 from ..timeline.measurements import Revision
 from . import cells
 from .headers import role_of
-from .naming import Label, Namer, split_pair
-from .numbers import number
+from .naming import Label, Namer, part_of, split_pair
+from .numbers import value_or_word
 from .rows import Rows, blank_rows
 from .sheets import Sheet
 from .unread import refuse_meaningful
@@ -32,8 +32,9 @@ def read_rows(
     if "time" not in roles:
         raise SlanError(
             f"{sheet.name}: no time column among {listing(sheet.frame)}. Measurements need the "
-            "columns time, sensor and value, or time and a column per sensor; [columns] in the "
-            "--site file can name yours. A table of stays or labels goes to --stays or --labels."
+            "columns time, sensor and value, or time and a column per sensor; in the --site "
+            'file, [columns] can name yours, as in time = "charted at".'
+            " A table of stays or labels goes to --stays or --labels."
         )
     long = bool(roles.keys() & {"value", "number"})
     if long != bool(roles.keys() & {"sensor", "code"}):
@@ -79,6 +80,7 @@ def read_rows(
     named = rows.replace(
         name=cells.categorical(codes, names),
         unit=cells.categorical(codes, units),
+        sent=cells.categorical(codes, [str(Label(*label)) for label in labels]),
         number=number,
         text=text,
     )
@@ -143,6 +145,7 @@ def melt(sheet: Sheet, rows: Rows, columns: Sequence[str], namer: Namer) -> Rows
     melted = rows[np.concatenate(where)].replace(
         name=cells.categorical(codes, names),
         unit=cells.categorical(codes, units),
+        sent=cells.categorical(codes, ["", *columns]),
         number=np.concatenate(numbers),
         text=cells.categorical(np.concatenate(texts), words),
     )
@@ -161,22 +164,26 @@ def _spelt_out(rows: Rows, namer: Namer, sheet: Sheet) -> Rows:
         return rows
     chosen = np.asarray(rows.name.isin(special))
     own, parts = rows[chosen], []
-    for row, (name, value, text) in enumerate(
-        zip(own.name, own.number.tolist(), own.text, strict=True)
+    for row, (name, value, text, sent) in enumerate(
+        zip(own.name, own.number.tolist(), own.text, own.sent, strict=True)
     ):
         cell = text or ("" if value != value else f"{value:.15g}")
         try:
             pairs = split_pair(name, cell) or [(name, namer.category(name, cell))]
         except SlanError as error:
             raise SlanError(f"{own.where(row)}: {error}") from None
-        parts += [(row, part, *number(written)) for part, written in pairs]
+        parts += [
+            (row, part, *value_or_word(written), part_of(sent, n))
+            for n, (part, written) in enumerate(pairs)
+        ]
     if not parts:
         return rows
-    source, names, numbers, texts = zip(*parts, strict=True)
+    source, names, numbers, texts, labels = zip(*parts, strict=True)
     each = np.arange(len(parts))
     spelt = own[np.array(source)].replace(
         name=cells.categorical(each, names),
         number=np.array(numbers),
         text=cells.categorical(each, texts),
+        sent=cells.categorical(each, labels),
     )
     return Rows.concatenate([rows[~chosen], spelt])

@@ -1,16 +1,18 @@
 """From what a site calls a value to the sensor and unit that a model knows it by."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import SlanError
-from ..schema.sensors import Schema, icu_schema, name_key, split_unit
+from ..schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from ..timeline.account import listing
+from .numbers import number
 from .site import Meaning, Site
-from .vocabulary import BLOOD, PAIRS
+from .vocabulary import ARTERIAL, BLOOD, GENERIC_PRESSURES, PAIRS, PRESSURE_PANELS, VENOUS
 
 IGNORED = "(ignored) "
 """Put before a name that is known to be no input, whatever it resembles."""
@@ -27,6 +29,9 @@ class Label(NamedTuple):
     name: str
     specimen: str
     unit: str
+
+    def __str__(self) -> str:
+        return "|".join(filter(None, self))
 
 
 class Namer:
@@ -59,7 +64,7 @@ class Namer:
                     meaning, label.unit or (named_unit if key == keys[-1] else "")
                 )
             if key == name_key(label.code) and self.known.find(label.code):
-                return self._with_unit(Meaning(label.code), label.unit)
+                return self.coded([label.code], label.specimen, label.unit)
         if not label.name:
             return label.code, site.spelling(label.unit)
 
@@ -67,7 +72,7 @@ class Namer:
         sensor = self.known.inputs[found[0]] if found else None
         if sensor and label.code and sensor.name in self._mapped:
             # The site has listed this sensor's codes, and this is none of them.
-            return (IGNORED + f"{label.name} {label.code}", "")
+            return IGNORED + f"{label.name} {label.code}", ""
         if sensor and sensor.blood and name_key(label.specimen) not in BLOOD:
             raise SlanError(
                 f"{label.name!r} is from {label.specimen} here, and not from blood. In the --site "
@@ -86,9 +91,11 @@ class Namer:
             return self._with_unit(Meaning(self.known.names[found[0]]), found[1])
         return self._with_unit(Meaning(label.name), label.unit)
 
-    def coded(self, codes: Sequence[str], specimen: str, unit: str) -> tuple[str, str]:
+    def coded(
+        self, codes: Sequence[str], specimen: str, unit: str, panel: Sequence[str] = ()
+    ) -> tuple[str, str]:
         """As a call, for a message's value. Codes alone decide, since displays are free text."""
-        site = self._site
+        site, codes = self._site, _most_exact(codes, panel)
         for code in codes:
             for key in map(name_key, (f"{code}|{specimen}", code, code.removeprefix(MDC))):
                 if key in site.ignored:
@@ -98,12 +105,7 @@ class Namer:
         for code, schema in itertools.product(codes, (self.known, icu_schema())):
             if found := schema.find(code):
                 sensor = schema.inputs[found[0]]
-                # A standard code says what the specimen is, and a local one such as PH does not.
-                if (
-                    sensor.blood
-                    and code not in sensor.codes
-                    and name_key(specimen) not in BLOOD - {""}
-                ):
+                if not _is_right_specimen(sensor, code, name_key(specimen)):
                     return f"{IGNORED}{code}|{specimen}".rstrip("|"), ""
                 return self._with_unit(Meaning(sensor.name), unit or found[1])
         return next(iter(codes), ""), site.spelling(unit)
@@ -128,22 +130,30 @@ class Namer:
         )
 
     def require_known_targets(self, schema: Schema) -> None:
-        """A misspelt sensor in the site file would leave its line without effect."""
+        """A misspelt sensor, unit or category in the site file would cost readings later."""
         site = self._site
-        for name in (
-            *site.units,
-            *site.categories,
-            *(meaning.sensor for meaning in site.meanings.values()),
-        ):
-            if not (
-                schema.find(name)
-                or icu_schema().find(name)
-                or name_key(name) in PAIRS.keys() | site.ignored
-            ):
+        units = [*site.units.items(), *((m.sensor, m.unit) for m in site.meanings.values())]
+        for name in (*site.categories, *(name for name, _ in units)):
+            if not (_definitions(name, schema) or name_key(name) in PAIRS.keys() | site.ignored):
                 raise SlanError(
                     f"The --site file names {name!r}, which is no input of the model; "
                     "correct it, or add it to ignore."
                 )
+        for name, unit in units:
+            known = _definitions(name, schema)
+            if unit and known and not any(sensor.knows_unit(unit) for sensor in known):
+                raise SlanError(
+                    f"The --site file gives {name} in {unit!r}; use one of: "
+                    f"{listing([known[0].unit or 'no unit', *known[0].other_units])}."
+                )
+        for name, words in site.categories.items():
+            known = _definitions(name, schema)
+            for word in words.values():
+                if number(word)[1] and known and all(math.isnan(s.number(word)) for s in known):
+                    raise SlanError(
+                        f"The --site file gives {name} the category {word!r}; it takes: "
+                        f"{known[0].valid_values()}."
+                    )
 
     def require_one_meaning(self, schema: Schema) -> None:
         for name, kinds in self._covered.items():
@@ -161,6 +171,39 @@ class Namer:
     def sensor(self, name: str) -> str:
         found = self.known.find(name)
         return self.known.inputs[found[0]].name if found else name_key(name)
+
+
+def _definitions(name: str, schema: Schema) -> list[Sensor]:
+    """The model's and the package's, since one site file serves any model."""
+    return [own.inputs[found[0]] for own in (schema, icu_schema()) if (found := own.find(name))]
+
+
+def _most_exact(codes: Sequence[str], panel: Sequence[str]) -> Sequence[str]:
+    """Without a generic pressure that something else may place in the lung or the heart."""
+    if GENERIC_PRESSURES.isdisjoint(codes):
+        return codes
+    others = [code for code in codes if code not in GENERIC_PRESSURES]
+    if any(map(_is_standard, others)):
+        return others
+    if (standard := [*filter(_is_standard, panel)]) and PRESSURE_PANELS.isdisjoint(standard):
+        return [f"{standard[0]}/{code}" for code in codes]
+    return codes
+
+
+def _is_standard(code: str) -> bool:
+    return code.startswith(MDC) or bool(_LOINC.fullmatch(code))
+
+
+def _is_right_specimen(sensor: Sensor, code: str, specimen: str) -> bool:
+    """A standard code says that it is blood, though not always which. A local one says nothing."""
+    if specimen in VENOUS:
+        return sensor.name not in ARTERIAL
+    return not sensor.blood or code in sensor.codes or specimen in BLOOD - {""}
+
+
+def part_of(sent: str, number: int) -> str:
+    """Tells the values of one pair apart."""
+    return f"{sent}#{number}" if number else sent
 
 
 def split_pair(name: str, text: str) -> list[tuple[str, str]] | None:

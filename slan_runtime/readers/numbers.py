@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..schema.sensors import name_key
-from .vocabulary import MISSING
+from .vocabulary import MISSING, NONE
 
 Decimal = Callable[[str], str | None]
 """Given the mark in a number such as 1,200, it names the table's decimal mark if that is known."""
@@ -57,6 +57,12 @@ def number(cell: Any, decimal: Decimal = point_by_default) -> tuple[float, str]:
     if _PLAIN.fullmatch(bare):
         return float(bare.replace(",", ".")), ""
     return math.nan, "" if name_key(text) in MISSING else text
+
+
+def value_or_word(cell: Any, decimal: Decimal = point_by_default) -> tuple[float, str]:
+    """As `number`, but "None" stays a word, since among words it is a category."""
+    value, text = number(cell, decimal)
+    return value, cell.strip() if isinstance(cell, str) and name_key(cell) in NONE else text
 
 
 def number_and_unit(text: str) -> tuple[float, str] | None:

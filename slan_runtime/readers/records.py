@@ -68,6 +68,7 @@ class Records:
             raise SlanError(
                 f"{listing(self.rows.file.categories, 3)}: no measurement that the model can use. "
                 + " ".join([*account.lines()[1:], f"It takes: {listing(schema.names, 60)}."])
+                + " Local names and codes go under [names] in a --site file."
             )
 
         kept = np.bincount(self.owner + 1, minlength=len(stays) + 1)[1:] > 0

@@ -27,6 +27,8 @@ class Row(NamedTuple):
     unit: str
     revision: int
     delay: int
+    sent: str = ""
+    """The name, codes and unit that it came under, which no site file changes."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Rows(Columns):
     unit: pd.Categorical
     revision: np.ndarray
     delay: np.ndarray
+    sent: pd.Categorical
     file: pd.Categorical
     line: np.ndarray
     """In a file of messages, the message's number with a minus sign, or zero."""
@@ -62,7 +65,18 @@ def blank_rows(sheet: Sheet) -> Rows:
     empty, zero = constant("", len(sheet)), repeated(np.int64(0), len(sheet))
     missing, original = repeated(np.float64("nan"), len(sheet)), repeated(np.int8(0), len(sheet))
     return Rows(
-        patient, stay, zero, empty, missing, empty, empty, original, zero, sheet.file, sheet.line
+        patient,
+        stay,
+        zero,
+        empty,
+        missing,
+        empty,
+        empty,
+        original,
+        zero,
+        empty,
+        sheet.file,
+        sheet.line,
     )
 
 

@@ -71,7 +71,8 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         try:
             return msgspec.convert(tomllib.loads(Path(path).read_text("utf-8-sig")), cls)
         except (ValueError, LookupError) as error:
-            raise SlanError(f"{path}: {error}; see docs/inputs.md.") from error
+            keys = ", ".join(cls.__struct_fields__)
+            raise SlanError(f"{path}: {error}. A site file is TOML, and takes: {keys}.") from error
 
     @functools.cached_property
     def meanings(self) -> dict[str, Meaning]:

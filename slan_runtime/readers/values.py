@@ -19,9 +19,9 @@ from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
 from .naming import IGNORED
 from .numbers import number_and_unit
 from .rows import Rows, Value
-from .vocabulary import FLAGS, RECORDED, UNCLEAR
+from .vocabulary import FLAGS, NONE, RECORDED, UNCLEAR
 
-UNKNOWN = "that are no input of the model"
+UNKNOWN = "as no input of the model"
 MISSING = "as missing"
 UNREADABLE = "as words that the model does not know"
 IMPOSSIBLE = "as impossible"
@@ -92,6 +92,7 @@ def interpret(
         return None
     if isinstance(given, str):
         value, fault = (found.word(given), UNREADABLE) if given else (math.nan, MISSING)
+        fault = MISSING if name_key(given) in NONE else fault
     else:
         value, fault = float(found.value(given)), IMPOSSIBLE
     return found.index, value, fault if value != value else IN_DOUBT if value == DOUBTFUL else ""
@@ -144,7 +145,7 @@ def valid_measurements(
     value[rows.revision == Revision.WITHDRAWAL] = np.nan
     known, numeric = sensor >= 0, ~np.isnan(rows.number)
     invalid = known & np.isnan(value) & (rows.revision <= Revision.ORIGINAL)
-    worded &= (rows.text.categories != RECORDED)[rows.text.codes]
+    worded &= ~rows.text.categories.map(name_key).isin([RECORDED, *NONE])[rows.text.codes]
     names, inputs = rows.name.categories.tolist(), [s.name for s in schema.inputs]
     account.read += len(rows)
     account.leave_out(UNKNOWN, ~known, rows.name.codes, names)

@@ -15,9 +15,14 @@ def _meanings(section: str) -> dict[str, str]:
 
 
 MISSING = frozenset(map(name_key, _WORDS["missing"]))
+NONE = frozenset(_WORDS["none"])
 FLAGS = frozenset(_WORDS["flags"])
 UNCLEAR = frozenset(map(name_key, _WORDS["unclear"]))
 BLOOD = frozenset(map(name_key, _WORDS["blood"]))
+VENOUS = frozenset(map(name_key, _WORDS["venous"]))
+ARTERIAL = frozenset(_WORDS["arterial"])
+GENERIC_PRESSURES = frozenset(_WORDS["pressures"]["generic"])
+PRESSURE_PANELS = frozenset(_WORDS["pressures"]["panels"])
 ALL_ROLES = frozenset(_WORDS["columns"])
 ROLES = {
     name_key(name): (role, tier)

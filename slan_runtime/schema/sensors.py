@@ -103,7 +103,8 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         known = ", ".join([self.unit or "no unit", *self.other_units])
         raise SlanError(
             f"{self.name} is given in {unit!r}, and the model knows: {known}. Convert it, or say "
-            "what it means under [unit_spellings] in the --site file."
+            "what it means under [unit_spellings] in the --site file. If it is another sensor, "
+            "give it another name under [names] there."
         )
 
 

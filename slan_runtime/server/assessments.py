@@ -4,10 +4,10 @@ import hashlib
 import re
 from typing import Any
 
+from ..inference.card import NO_ALERT
 from . import views
 
 _FHIR_ID = re.compile(r"[A-Za-z0-9.-]{1,64}")
-_LEVELS = {"watch": "moderate", "high": "high"}
 _CAVEATS = {
     "insufficient_data": "Too few sensors have been measured for a meaningful risk.",
     "past_window": "The stay is past the time that the model was trained for.",
@@ -31,14 +31,12 @@ def risk_assessment(own: views.Detailed, method: str, *, demo: bool) -> dict[str
     ]
     if predictions and drivers:
         predictions[list(own.risks.values()).index(own.risk or 0)]["rationale"] = drivers
-    if predictions and own.alert in _LEVELS:
-        coding = {
-            "system": "http://terminology.hl7.org/CodeSystem/risk-probability",
-            "code": _LEVELS[own.alert],
-        }
-        predictions[0]["qualitativeRisk"] = {"coding": [coding], "text": own.alert}
+    if predictions and own.alert != NO_ALERT:
+        # As text, since FHIR's own code for high means more likely than not.
+        predictions[0]["qualitativeRisk"] = {"text": own.alert}
     notes = [
         _CAVEATS.get(own.status),
+        predictions and "probabilityDecimal is a fraction of 1: 0.25 is 25%.",
         own.stale and own.time and "STALE: no recent reading has arrived.",
         (demo or own.simulated) and "SIMULATED: this means nothing for a real patient.",
         "From research software, not a certified medical device.",
@@ -76,4 +74,4 @@ def left_out_lines(accepted: views.Accepted) -> list[str]:
     reasons: dict[str, list[str]] = {}
     for own in accepted.left_out:
         reasons.setdefault(own.reason, []).append(own.name)
-    return [f"Left out values {reason}: {', '.join(names)}." for reason, names in reasons.items()]
+    return [f"Left out {reason}: {', '.join(names)}." for reason, names in reasons.items()]

@@ -9,6 +9,7 @@ import socket
 import tempfile
 from pathlib import Path
 
+import filelock
 import uvicorn
 
 from .. import limits
@@ -48,8 +49,14 @@ def serve(
         store = state or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="slan-demo-")), "demo.db"
         )
+        stack.enter_context(_only_server(store))
         desk = Desk(lambda: LiveWard(model.session, store, site, silent=silent))
         stack.callback(desk.close)
+        if desk.ward.site_changed:
+            log.warning(
+                "The site file has changed. Stays follow it now, but stored values keep the "
+                "sensor and unit that they were read as, until their messages are sent again."
+            )
         token = read_token(token_file := token_file or store.with_name(f"{store.name}.token"))
         service = Service(desk, 60 * stale_minutes, demo=state is None)
         config = uvicorn.Config(
@@ -91,6 +98,16 @@ def serve(
             contextlib.suppress(KeyboardInterrupt),
         ):
             runner.run(_run(uvicorn.Server(config), service, listening, http, feed))
+
+
+def _only_server(store: Path) -> contextlib.AbstractContextManager:
+    """A second one would put its own model's risks on the first one's ward."""
+    try:
+        return filelock.FileLock(f"{store.resolve()}.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise SlanError(
+            f"Another server is running on {store}; stop it, or choose another --state."
+        ) from None
 
 
 async def _run(

@@ -138,7 +138,9 @@ class Service:
                 return own, None
             own.history = [
                 views.Risk(
-                    **views.risk_fields(ward, stay.since, stay.since + step.time, step.risks),
+                    **views.risk_fields(
+                        ward.card.task, stay.since, stay.since + step.time, step.risks
+                    ),
                     status=STATUSES[ward.card.status(step.time, step.sensors_seen)],
                 )
                 for step in ward.replay.steps(stay)
@@ -176,9 +178,7 @@ class Service:
         def look(ward: LiveWard, _: int) -> list[views.Issued]:
             if not (chart := ward.open_chart(patient)):
                 raise Unknown("There is no such patient.")
-            return [
-                views.issued(ward, issue) for issue in ward.trail.of_chart(chart[0], skip, most)
-            ]
+            return [views.issued(issue) for issue in ward.trail.of_chart(chart[0], skip, most)]
 
         return await self.desk.run(look)
 

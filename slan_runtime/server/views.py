@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from ..inference.card import NO_ALERT
 from ..timeline.clock import HOUR, Clock
+from ..timeline.labels import Task
 from ..ward.live import LiveWard
 from ..ward.store import Stay
 from ..ward.trail import Issue
@@ -108,16 +109,13 @@ class Refusal(Struct):
     error: str
 
 
-def risk_fields(ward: LiveWard, start: int, time: int | None, risks: list[float]) -> dict:
-    task, known = ward.card.task, not math.isnan(risks[0])
+def risk_fields(task: Task, start: int, time: int | None, risks: list[float]) -> dict:
+    known = not math.isnan(risks[0])
     return {
         "time": None if time is None else Clock.UTC.moment(time),
         "hours": None if time is None else (time - start) / HOUR,
         "risk": risks[task.lead_of(risks)] if known else None,
-        # An earlier model may have had other outputs.
-        "risks": dict(zip(task.outputs, risks, strict=True))
-        if known and len(risks) == len(task.outputs)
-        else {},
+        "risks": dict(zip(task.outputs, risks, strict=True)) if known else {},
     }
 
 
@@ -133,7 +131,7 @@ def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_aft
         return fields | {"status": "discharged"}
     if ward.is_pending(stay) or not (issue := ward.trail.latest(stay)):
         return fields | {"status": "pending"}
-    fields |= risk_fields(ward, issue.start, issue.time, issue.risks)
+    fields |= risk_fields(issue.task, issue.start, issue.time, issue.risks)
     fields |= {"status": issue.status, "alert": issue.alert}
     if issue.time is not None:
         age = max(now - issue.time, 0) / 1000
@@ -143,9 +141,9 @@ def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_aft
     )
 
 
-def issued(ward: LiveWard, issue: Issue) -> Issued:
+def issued(issue: Issue) -> Issued:
     return Issued(
-        **risk_fields(ward, issue.start, issue.time, issue.risks),
+        **risk_fields(issue.task, issue.start, issue.time, issue.risks),
         status=issue.status,
         at=Clock.UTC.epoch + dt.timedelta(milliseconds=issue.at),
         alert=issue.alert,

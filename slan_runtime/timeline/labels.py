@@ -23,6 +23,10 @@ from .cohort import Cohort, Moments
 from .measurements import Revision
 
 Kind = Literal["binary", "multi-class", "multi-label"]
+_NEEDS_EVENTS = (
+    "needs the time of each event; add event_time to the labels, or name your column as that "
+    "under [columns] in the --site file."
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ class Examples(Moments):
     value: np.ndarray
     """[examples, outputs]"""
     row: np.ndarray
+
+    def extent(self) -> dict[str, float]:
+        """How many stays a figure on these is from, and the hour if they share one."""
+        hour = {} if np.ptp(self.time) else {"hour": float(self.time[0] / HOUR)}
+        return {"stays": len(np.unique(self.stay))} | hour
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -120,9 +129,9 @@ class Task(msgspec.Struct, frozen=True):
             labels = labels[np.repeat(np.arange(len(labels)), len(hours))].replace(time=times)
         positive = labels.value[:, 0] == 1  # A horizon and a gap are for binary outcomes only.
         if self.horizon and (labels.event[positive] == NEVER).any():
-            raise SlanError("A horizon needs the time of each event; add event_time to the labels.")
+            raise SlanError(f"A horizon {_NEEDS_EVENTS}")
         if self.gap and (np.minimum(labels.event, end)[positive] == NEVER).any():
-            raise SlanError("A gap needs the time of each event; add event_time to the labels.")
+            raise SlanError(f"A gap {_NEEDS_EVENTS}")
         event = np.where(positive & (labels.event == NEVER), end, labels.event)
 
         keep = np.ones(len(labels), bool)

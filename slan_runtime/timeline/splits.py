@@ -65,3 +65,8 @@ def split_digest(patient: np.ndarray, split: np.ndarray) -> str:
     """Tells whether two splits are the same one, without holding any identifier."""
     pairs = sorted(set(zip(map(str, patient), split.tolist(), strict=True)))
     return hashlib.sha256(repr(pairs).encode()).hexdigest()
+
+
+def patients_digest(patient: np.ndarray) -> str:
+    """Likewise, whether two sets of patients are the same one."""
+    return split_digest(patient, np.zeros(len(patient), int))

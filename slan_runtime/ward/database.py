@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ..errors import SlanError
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"slan")
 _WAIT_SECONDS = 600
+_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class Database:
@@ -19,8 +20,8 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or "The store")
-        if path:  # SQLite gives its log the mode of the file.
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        if path:
+            _create_private(path)
         with self._explained():
             self._connection = sqlite3.connect(
                 path.resolve() if path else ":memory:", _WAIT_SECONDS, isolation_level=None
@@ -35,8 +36,9 @@ class Database:
                 self.execute(f"PRAGMA {pragma}")
         with self.transaction():
             self._create_or_check()
-        if path and path.stat().st_mode & 0o077:
-            path.chmod(0o600)
+        for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")) if path else ():
+            if file.exists() and file.stat().st_mode & 0o077:
+                file.chmod(0o600)
         # With a log, a commit takes one sync and no reader delays it. The switch does not wait
         # for a lock, but the file is as safe without it, and the next to open it tries again.
         with contextlib.suppress(sqlite3.OperationalError):
@@ -75,10 +77,27 @@ class Database:
             raise
         self.execute("RELEASE part")
 
-    def empty_log(self) -> None:
-        """So that no earlier state of the file remains in it."""
+    def insert(self, table: str, values: Sequence[object]) -> int:
+        """The new row's id."""
+        cursor = self.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", values)
+        assert cursor.lastrowid is not None
+        return cursor.lastrowid
+
+    def empty_log(self) -> bool:
+        """So that no earlier state of the file remains in it. A reader may prevent that."""
         with self._explained():
-            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+    def back_up(self, path: Path) -> None:
+        """One whole, private file, while others go on writing."""
+        if not _create_private(path):
+            raise SlanError(f"{path} exists already; choose another name.")
+        try:
+            with self._explained(), contextlib.closing(sqlite3.connect(path)) as copy:
+                self._connection.backup(copy)
+        except BaseException:
+            path.unlink()
+            raise
 
     def _create_or_check(self) -> None:
         application, version = (
@@ -104,11 +123,24 @@ class Database:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise StoreError(
-                f"{self.name}: {error}. Nothing of this call was kept, and earlier "
-                "calls are safe; check that it is a slan store on a disk with "
-                "room, and send the rows again."
-            ) from error
+            remedy = (
+                "It is damaged, or no slan store; use a backup, or another --state."
+                if getattr(error, "sqlite_errorname", "").startswith(_DAMAGED)
+                else "Nothing of this call was kept, and earlier calls are safe; check that its "
+                "disk has room, and send the rows again."
+            )
+            raise StoreError(f"{self.name}: {error}. {remedy}") from error
+
+
+def _create_private(path: Path) -> bool:
+    """Whether it is new. SQLite gives its log the mode of the file.
+
+    A file that exists is never opened here: closing it would cancel this process's locks on it.
+    """
+    with contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        return True
+    return False
 
 
 class StoreError(SlanError):

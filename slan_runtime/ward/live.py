@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from ..inference.card import STATUSES
@@ -20,7 +21,7 @@ from ..readers.tables import SiteFile
 from ..timeline.account import Account
 from ..timeline.clock import NEVER, Clock
 from .alerts import held_level
-from .movements import take_events
+from .movements import settle, take_events
 from .store import Stay
 from .trail import Issue, Trail
 from .vetting import Note, ranked, vetted, without_effect
@@ -43,6 +44,19 @@ class LiveWard(Ward):
         self.silent, self.card = silent, session.manifest.card
         with self.database.transaction():
             self.trail = Trail(self, session)
+            self.site_changed = self._adopt_site()
+            """Whether the store was last served under another site file."""
+
+    def _adopt_site(self) -> bool:
+        """Stays follow from the movements under the site's wards, so other wards redraw them."""
+        content = msgspec.json.encode(self.site, order="sorted")
+        before = self.database.execute("SELECT content FROM site").fetchone()
+        if before == (content,):
+            return False
+        self.database.execute("INSERT OR REPLACE INTO site VALUES (1, ?)", [content])
+        for (chart,) in self.database.execute("SELECT DISTINCT chart FROM events").fetchall():
+            settle(self, chart, self.site)
+        return before is not None
 
     def receive(self, message: Message, now: int) -> Receipt:
         kept, left_out = vetted(message, self.session.schema, now)
@@ -58,11 +72,11 @@ class LiveWard(Ward):
             chart, (rows, events) = self.chart(patient, Clock.UTC), by_patient[patient]
             (rows, overruled), known = ranked(self, chart, rows, now), self.stays(chart)
             left_out += [*overruled, *without_effect(self, events, known)]
-            added, strays = self.add_rows(chart, rows), set(rows)
+            (added, reread), strays = self.add_rows(chart, rows), set(rows)
             for stay in known:
                 own = [row for row in rows if stay.holds(row)]
                 strays.difference_update(own)
-                if own and added:
+                if own and (added or reread):
                     self._score(stay, now, own, novel=added == len(rows))
                 elif chart in moved and self.is_pending(stay):
                     self._score(stay, now)
@@ -146,8 +160,9 @@ class LiveWard(Ward):
             borne_out,
             self.silent,
             digest,
+            card.task,
         )
-        if not before or repr(before[1:]) != repr(issue[1:]):  # as text, so that NaN equals NaN
+        if not before or repr(before[1:-1]) != repr(issue[1:-1]):  # as text, so that NaN equals NaN
             self.trail.add(stay, issue)
         if not stay.issued:
             stay.issued = True

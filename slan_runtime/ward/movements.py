@@ -21,11 +21,11 @@ def take_events(store: Store, message: Message, site: Site) -> set[int]:
         if store.add_event(chart, event):
             changed.add(chart)
     for chart in changed:
-        _settle(store, chart, site)
+        settle(store, chart, site)
     return changed
 
 
-def _settle(store: Store, chart: int, site: Site) -> None:
+def settle(store: Store, chart: int, site: Site) -> None:
     """Make the chart's stays those of the census. One that is as it was keeps its cache."""
     require_one_authority(events := store.events(chart))
     stored, derived = store.stays(chart), admissions(store.patient_in(chart), events, site)

@@ -171,7 +171,7 @@ class Replay:
         return None
 
     def _interpret(self, rows: Iterable[Row], start: int) -> Iterator[Reading]:
-        for time, _, name, given, unit, revision, delay in rows:
+        for time, _, name, given, unit, revision, delay, _ in rows:
             try:
                 if not (found := interpret(self._schema, name, given, unit)):
                     continue

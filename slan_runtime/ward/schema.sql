@@ -11,17 +11,19 @@ CREATE UNIQUE INDEX open_charts ON charts (patient) WHERE NOT closed;
 CREATE INDEX patients ON charts (patient);
 
 -- Every value as it came, known to the model or not, so that another model can read it afresh.
--- `value` is a number or a text, and an empty text where it is missing.
+-- `value` is a number or a text, and an empty text where it is missing. `name` and `unit` are what
+-- the site file made of `sent`, so they are no part of the key, and a resend may renew them.
 CREATE TABLE rows (
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
     time INTEGER NOT NULL,
     stay TEXT NOT NULL,
-    name TEXT NOT NULL,
+    sent TEXT NOT NULL,
     value NOT NULL,
-    unit TEXT NOT NULL,
     revision INTEGER NOT NULL,
     delay INTEGER NOT NULL,
-    PRIMARY KEY (chart, time, stay, name, value, unit, revision, delay)
+    name TEXT NOT NULL,  -- after the key's columns, or SQLite 3.40's integrity check finds NULLs
+    unit TEXT NOT NULL,
+    PRIMARY KEY (chart, time, stay, sent, value, revision, delay)
 ) WITHOUT ROWID;
 
 -- A stay is its chart's rows from `since` up to `until`; if `by_name`, none that name another.
@@ -73,6 +75,9 @@ CREATE TABLE aliases (
     patient TEXT PRIMARY KEY,
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE
 );
+
+-- The site file, as JSON, under which a server last drew the stays from the events.
+CREATE TABLE site (id INTEGER PRIMARY KEY CHECK (id = 1), content BLOB NOT NULL);
 
 CREATE TABLE models (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, task BLOB NOT NULL);
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -113,7 +113,11 @@ class Store:
                 raise SlanError(
                     f"{self.database.name} has no patient {patient}; see `slan patients`."
                 )
-        self.database.empty_log()
+        if not self.database.empty_log():
+            raise SlanError(
+                f"{patient} is out of {self.database.name}, but stays in its -wal file for as long "
+                "as another program is reading; close that, and then every user of the store."
+            )
 
     # The rest run inside the caller's.
 
@@ -129,9 +133,7 @@ class Store:
         """The patient's open chart, made if need be."""
         name = clock and clock.name
         if not (found := self.open_chart(patient)):
-            return self._execute(
-                "INSERT INTO charts (patient, clock) VALUES (?, ?) RETURNING id", [patient, name]
-            ).fetchone()[0]
+            return self.database.insert("charts (patient, clock)", [patient, name])
         if clock and found[1]:
             Clock[found[1]].shared_with(clock, f"The stored and the new times of patient {patient}")
         elif clock:
@@ -176,11 +178,13 @@ class Store:
         query = f"SELECT {', '.join(Event._fields)} FROM events WHERE chart = ? ORDER BY rowid"
         return [*map(Event._make, self._execute(query, [chart]))]
 
-    def add_rows(self, chart: int, rows: Iterable[Row]) -> int:
-        """Returns how many were new."""
-        return self.database.executemany(
-            "INSERT OR IGNORE INTO rows VALUES (?,?,?,?,?,?,?,?)", ((chart, *row) for row in rows)
-        ).rowcount
+    def add_rows(self, chart: int, rows: Sequence[Row]) -> tuple[int, int]:
+        """Returns how many were new, and how many others are now read as something else."""
+        many = self.database.executemany
+        added = many(_ADD_ROW, ((chart, *row) for row in rows)).rowcount
+        if added == len(rows):
+            return added, 0
+        return added, many(_REREAD_ROW, ((chart, *row) for row in rows)).rowcount
 
     def rows(self, stay: Stay, since: int = -NEVER, until: int = NEVER) -> Iterator[Row]:
         """In time order."""
@@ -201,14 +205,11 @@ class Store:
         ]
 
     def save(self, stay: Stay) -> Stay:
-        changes = ", ".join(
-            f"{field.name} = excluded.{field.name}" for field in dataclasses.fields(Stay)[2:]
-        )
-        statement = (
-            "INSERT INTO stays VALUES (?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE "
-            f"SET {changes} RETURNING id"
-        )
-        stay.id = self._execute(statement, list(vars(stay).values())).fetchone()[0]
+        _, *values = vars(stay).values()
+        if stay.id is None:
+            stay.id = self.database.insert("stays", [None, *values])
+        else:
+            self._execute(_UPDATE_STAY, [*values, stay.id])
         return stay
 
     def remove(self, stay: Stay) -> None:
@@ -248,7 +249,15 @@ class Store:
             self.save(stay)
 
 
+_UPDATE_STAY = "UPDATE stays SET {} WHERE id = ?".format(
+    ", ".join(f"{field.name} = ?" for field in dataclasses.fields(Stay)[1:])
+)
 _ROW_COLUMNS = ", ".join(Row._fields)
+_ADD_ROW = f"INSERT OR IGNORE INTO rows (chart, {_ROW_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?)"
+_REREAD_ROW = (
+    "UPDATE rows SET name = ?4, unit = ?6 WHERE (chart, time, stay, value, revision, delay, sent) "
+    "= (?1, ?2, ?3, ?5, ?7, ?8, ?9) AND (name, unit) != (?4, ?6)"
+)
 _ROWS_OF_STAY = "FROM rows WHERE chart = ? AND time >= ? AND time < ? AND (NOT ? OR stay IN (?, ?))"
 
 

@@ -1,15 +1,17 @@
 """The audit trail: each risk as it was issued, whatever was corrected later."""
 
+import functools
 from typing import NamedTuple
 
 import msgspec
 
 from ..inference.session import Session
+from ..timeline.labels import Task
 from .store import Stay, Store
 
 
 class Issue(NamedTuple):
-    """A row of the table `issued`, with its model's digest. Times are milliseconds since 1970."""
+    """A row of the table `issued`, with its model. Times are milliseconds since 1970."""
 
     at: int
     start: int
@@ -20,10 +22,11 @@ class Issue(NamedTuple):
     borne_out: int
     silent: bool
     model: str
+    task: Task
 
 
 _SELECT = (
-    "SELECT at, start, time, risks, status, alert, borne_out, silent, digest FROM issued "
+    "SELECT at, start, time, risks, status, alert, borne_out, silent, digest, task FROM issued "
     "JOIN models ON models.id = model WHERE chart = ?"
 )
 
@@ -40,7 +43,7 @@ class Trail:
         ).fetchone()[0]
 
     def add(self, stay: Stay, issue: Issue) -> None:
-        at, start, time, risks, *rest, _ = issue
+        at, start, time, risks, *rest, _, _ = issue
         row = stay.chart, at, start, time, msgspec.msgpack.encode(risks), *rest, self._model
         self._execute("INSERT INTO issued VALUES (NULL,?,?,?,?,?,?,?,?,?,?)", row)
 
@@ -49,26 +52,15 @@ class Trail:
         return _issue(found) if found and found[1] == stay.start else None
 
     def of_chart(self, chart: int, skip: int, most: int) -> list[Issue]:
-        return [
-            *map(
-                _issue,
-                self._execute(
-                    f"{_SELECT} ORDER BY issued.id LIMIT ? OFFSET ?", [chart, most, skip]
-                ),
-            )
-        ]
+        found = self._execute(f"{_SELECT} ORDER BY issued.id LIMIT ? OFFSET ?", [chart, most, skip])
+        return [*map(_issue, found)]
+
+
+_decode_task = functools.lru_cache(msgspec.json.Decoder(Task).decode)
 
 
 def _issue(row: tuple) -> Issue:
-    at, start, time, risks, status, alert, borne_out, silent, digest = row
-    return Issue(
-        at,
-        start,
-        time,
-        msgspec.msgpack.decode(risks),
-        status,
-        alert,
-        borne_out,
-        bool(silent),
-        digest,
+    issue = Issue(*row)
+    return issue._replace(
+        risks=msgspec.msgpack.decode(row[3]), silent=bool(issue.silent), task=_decode_task(row[-1])
     )

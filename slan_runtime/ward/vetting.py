@@ -14,7 +14,7 @@ from .store import Stay, Store
 
 CLOCK_SLACK = 5 * 60_000
 """Milliseconds by which a sender's clock may run ahead."""
-OVERRULED = "that a correction or a withdrawal overrules"
+OVERRULED = "as overruled by a correction or a withdrawal"
 UNKNOWN_UNIT = "in an unknown unit, which withholds the risk while most of that sensor's are so"
 
 Note = tuple[str, str]
@@ -50,7 +50,7 @@ def vetted(message: Message, schema: Schema, now: int) -> tuple[list[tuple[str, 
 
 def ranked(store: Store, chart: int, rows: list[Row], now: int) -> tuple[list[Row], list[Note]]:
     """A correction with no time of its own beats earlier ones, unless it is one of them again."""
-    query = "SELECT name, value, unit, revision, delay FROM rows "
+    query = "SELECT name, value, unit, revision, delay, sent FROM rows "
     query += "WHERE chart = ? AND time = ? AND revision > 0"
     stored = {
         time: store.database.execute(query, [chart, time]).fetchall()
@@ -60,16 +60,25 @@ def ranked(store: Store, chart: int, rows: list[Row], now: int) -> tuple[list[Ro
     for row in rows:
         rivals = [own for own in stored[row.time] if own[0] == row.name]
         if row.revision == Revision.CORRECTION and not row.delay:
-            same = (own[4] for own in rivals if own[:4] == row[2:6])
+            same = (own[4] for own in stored[row.time] if _is_same_value(Row(*row[:2], *own), row))
             row = row._replace(
                 delay=next(same, max([now - row.time, 1, *(own[4] + 1 for own in rivals)]))
             )
         if row.revision > 0:
             stored[row.time].append(row[2:])
-        if row.revision != Revision.WITHDRAWAL and any(own[3:] > row[5:] for own in rivals):
+        if row.revision != Revision.WITHDRAWAL and any(own[3:5] > row[5:7] for own in rivals):
             notes.append((row.name, OVERRULED))
         placed.append(row)
     return placed, notes
+
+
+def _is_same_value(first: Row, second: Row) -> bool:
+    """Under one name, or sent alike and read under two site files."""
+    named_alike = first.sent == second.sent or (first.name, first.unit) == (
+        second.name,
+        second.unit,
+    )
+    return named_alike and (first.value, first.revision) == (second.value, second.revision)
 
 
 def without_effect(store: Store, events: list[Event], stays: list[Stay]) -> Iterator[Note]:
@@ -77,11 +86,14 @@ def without_effect(store: Store, events: list[Event], stays: list[Stay]) -> Iter
     for event in events:
         current = next((stay for stay in stays if stay.since <= event.time < stay.until), None)
         if event.kind == "discharge" and all(stay.until != event.time for stay in stays):
-            yield "discharge", "that ends no stay so far"
+            yield "discharge", "as it ends no stay so far"
         elif (
             event.kind == "admit" and not current and (event.name or len(events) == 1 or not stays)
         ):
-            yield "admission", "that starts no stay, being cancelled or outside the site's wards"
+            yield (
+                f"admission to {event.name or 'no named ward'}",
+                "as it was cancelled, or is to none of the site file's wards",
+            )
         elif (
             event.kind == "fact"
             and current

@@ -56,7 +56,7 @@ class Ward(Store):
         last: bool = False,
     ) -> pd.DataFrame:
         """As `Model.score`, for each stay's steps from its earliest row in `data` on."""
-        return self.run(data, stays=stays, patient=patient).table(last=last)
+        return self.run(data, stays=stays, patient=patient).warned().table(last=last)
 
     @collection_paused()  # It would walk a large call's millions of rows again and again.
     def run(
@@ -80,7 +80,7 @@ class Ward(Store):
             rows = with_patients(rows, self.patient_of)
             for name, own in _by(list(map(str, rows.patient.tolist())), stored).items():
                 chart = self.chart(name, clock)
-                novel = self.add_rows(chart, (row for row in own if row.time != NEVER)) == len(own)
+                added, _ = self.add_rows(chart, [row for row in own if row.time != NEVER])
                 homes = assign(self, chart, name, own)
                 if sum(len(held) for _, held in homes) < len(own):
                     outside |= {
@@ -88,7 +88,7 @@ class Ward(Store):
                     }
                 for stay, held in homes:
                     self.add_facts(stay, [row for row in held if row.time == NEVER], declared=False)
-                    now = self.replay.run(stay, clock, held, novel=novel)
+                    now = self.replay.run(stay, clock, held, novel=added == len(own))
                     steps = self.replay.steps(stay, min(row.time for row in held))
                     scored.append(
                         Scored(name, stay, steps or self.replay.steps(stay, most=1), now.unclear)
@@ -169,10 +169,9 @@ def _as_stored(rows: Rows) -> list[Row]:
     values = [
         number if number == number else text for number, text in zip(numbers, texts, strict=True)
     ]
-    time, stay, name, unit, revision, delay = (
-        c.tolist() for c in (rows.time, rows.stay, rows.name, rows.unit, rows.revision, rows.delay)
-    )
-    return list(map(Row, time, stay, name, values, unit, revision, delay))
+    columns = rows.time, rows.stay, rows.name, rows.unit, rows.revision, rows.delay, rows.sent
+    time, stay, name, *rest = (column.tolist() for column in columns)
+    return list(map(Row, time, stay, name, values, *rest))
 
 
 def _by(keys: list[Key], rows: list[Row]) -> dict[Key, list[Row]]:

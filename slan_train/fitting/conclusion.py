@@ -67,6 +67,7 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         limits=limits,
         provenance=provenance,
     )
+    run.save_split(*dataset.patients)
     run.finish(card)
 
 

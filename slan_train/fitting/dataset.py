@@ -18,7 +18,7 @@ from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import Cohort, Snapshots
 from slan_runtime.timeline.labels import Examples, Task
 from slan_runtime.timeline.measurements import Measurements
-from slan_runtime.timeline.splits import Split
+from slan_runtime.timeline.splits import Split, patients_digest, split_digest
 
 from ..settings import Settings
 from .material import Material
@@ -42,7 +42,7 @@ class HeldOut:
         found = figures(self.examples.value[self.last], risk[self.last], exclusive=task.exclusive)
         if self.stakes and calibration.utility_threshold is not None:
             found["utility"] = self.stakes.utility(risk[:, 0], calibration.utility_threshold)
-        return found
+        return found | self.examples[self.last].extent()
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Dataset:
     validation: HeldOut
     test: HeldOut | None
     summary: CohortSummary
+    patients: tuple[np.ndarray, np.ndarray]
+    """As in `Material`."""
     lookalikes: tuple[str, ...]
     credit: str
     limits: tuple[str, ...]
@@ -108,6 +110,12 @@ def make_dataset(material: Material, settings: Settings) -> Dataset:
                 f"The {part.name.lower()} split has {len(last[part])} stays at risk at hour "
                 f"{task.window:g}, not of both classes; add patients, or shorten --window or --gap."
             )
+    if not labels.timed and not has_both_classes(last[Split.TRAIN].value):
+        raise SlanError(
+            f"At hour {task.window:g}, {len(last[Split.TRAIN])} training stays are at risk, not of "
+            "both classes, so that hour cannot be learnt; shorten --window or --gap."
+        )
+
     readings, own = _training_readings(cohort, examples[Split.TRAIN])
     if (resolution := settings.data.resolution) is None:
         resolution = default_resolution(readings, task.window, own if labels.timed else None)
@@ -123,7 +131,8 @@ def make_dataset(material: Material, settings: Settings) -> Dataset:
         prevalence=tuple(parts[Split.TRAIN].value.mean(0, np.float64).tolist()),
         excluded=dict(excluded),
         split=material.rule,
-        split_digest=material.split_digest,
+        split_digest=split_digest(*material.patients),
+        patients_digest=patients_digest(material.patients[0]),
     )
     auxiliary = table.auxiliary if training.auxiliary_weight else None
     return Dataset(
@@ -137,6 +146,7 @@ def make_dataset(material: Material, settings: Settings) -> Dataset:
         held_out(Split.VALIDATION),
         held_out(Split.TEST) if has_both_classes(examples[Split.TEST].value) else None,
         summary,
+        material.patients,
         material.lookalikes,
         table.credit,
         table.limits,

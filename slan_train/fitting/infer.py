@@ -1,6 +1,6 @@
 """A schema for a user's own sensors, from the training patients' rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -13,8 +13,8 @@ from slan_runtime.readers.numbers import number_and_unit
 from slan_runtime.readers.records import Records
 from slan_runtime.readers.rows import Rows
 from slan_runtime.readers.values import groups
-from slan_runtime.readers.vocabulary import RECORDED
-from slan_runtime.schema.sensors import Schema, Sensor, name_key, unit_key
+from slan_runtime.readers.vocabulary import NONE, RECORDED
+from slan_runtime.schema.sensors import Schema, Sensor, name_key, split_unit, unit_key
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.clock import NEVER
 
@@ -42,22 +42,32 @@ def infer_schema(
     if (facts := records.stays.static) is not None:
         tables.append((facts[training[facts.time]], True))
 
-    sensors: dict[str, Sensor | None] = {}
+    sensors: dict[str, tuple[str, Sensor | None]] = {}
+    bases = Counter(name_key(split_unit(name)[0]) for name in {*map(name_key, records.names())})
     for table, from_stays in tables:
         for name, group in _by_name(table, known):
+            base, unit = split_unit(name)
+            # Beside "Pain (rest)" and "Pain (moving)", the brackets hold no unit.
+            plain = Sensor(base, unit, aliases=(name,)) if unit else Sensor(name)
+            plain = plain if bases[name_key(base)] == 1 else Sensor(name)
             if found := known.find(name):
                 sensor: Sensor | None = _with_seen_categories(known.inputs[found[0]], table, group)
-            elif not wanted(Sensor(name)):  # whose values then need make no sense
-                sensor = Sensor(name)
+            elif not wanted(plain):  # whose values then need make no sense
+                sensor = plain
             else:
                 own = table[group]
-                static = from_stays or _is_constant(own, owner[group], opening)
-                sensor = _describe(name, own, static)
-            sensors.setdefault(name_key(name), sensor)
-
-    if prose := [name for name, sensor in sensors.items() if sensor is None]:
-        account.note(f"Not used as inputs, being free text: {listing(prose)}.")
-    return Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
+                sensor = _describe(
+                    name, own, from_stays or _is_constant(own, owner[group], opening)
+                )
+                if sensor and not sensor.unit and not sensor.categories:
+                    sensor = msgspec.structs.replace(plain, static=sensor.static)
+            sensors.setdefault(name_key(name), (name, sensor))
+    if prose := [name for name, sensor in sensors.values() if sensor is None]:
+        account.note(
+            f"Not used as inputs, being free text or dates: {listing(prose)}. In the --site file, "
+            "[columns] names a stay's start and end, and [names] maps 118/64 to NIBP or ABP."
+        )
+    return Schema(sensor for _, (_, sensor) in sorted(sensors.items()) if sensor)
 
 
 def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
@@ -97,14 +107,13 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
             "them to one, define the sensor and its other_units in slan.toml, or --exclude it."
         )
     numbers, counts = rows.number[~np.isnan(rows.number)], rows.text.value_counts()
+    filled = len(rows) - sum(n for w, n in counts.items() if name_key(str(w)) in {RECORDED, *NONE})
     suffixed = {
         word: stated[1] for word in counts[counts > 0].index if (stated := number_and_unit(word))
     }
-    if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > len(
-        rows
-    ):
+    if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > filled:
         return Sensor(name, suffixes.pop(), static=static)  # as in "12 mg"
-    if 2 * len(numbers) > len(rows) - counts.get(RECORDED, 0) and len(numbers):
+    if 2 * len(numbers) > filled and len(numbers):
         return Sensor(name, next(iter(units.values()), ""), static=static)
     words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())
     categories = {f"{number:g}": float(number) for number in np.unique(numbers)}

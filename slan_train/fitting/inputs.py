@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slan_runtime import SlanError, limits
 from slan_runtime.readers.records import Records
-from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key
+from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.measurements import Measurements
 
@@ -62,13 +62,37 @@ def choose_inputs(
     )
     if not schema.series:
         raise SlanError("No input that changes over time is left; a model needs at least one.")
+    _note_origins(records, schema, account)
     return schema
 
 
+def _note_origins(records: Records, schema: Schema, account: Account) -> None:
+    """Which names were taken for the package's sensors, and what came from beside the labels."""
+    read_as = {
+        n: schema.names[found[0]] for n in sorted(records.names()) if (found := schema.find(n))
+    }
+    if renamed := [
+        f"{n} as {own}" for n, own in read_as.items() if own not in (n, split_unit(n)[0])
+    ]:
+        account.note(f"Read {listing(renamed, 60)}.")
+    stays, labels = records.stays, records.require_labels()
+    if stays.static is None or stays.source != labels.sheet.name:
+        return
+    if beside := [name for name in stays.static.name.categories if name in read_as]:
+        account.note(
+            f"These columns beside the label are inputs from hour 0: {listing(beside, 60)}. "
+            "Give --exclude for any that is an outcome, or is known only later."
+        )
+
+
 def matches(sensor: Sensor, patterns: Iterable[str]) -> bool:
-    """Whether a name or alias fits a pattern, in which * stands for anything."""
-    names = [name_key(name) for name in (sensor.name, *sensor.aliases)]
-    return any(fnmatch.filter(names, name_key(pattern).replace("[", "[[]")) for pattern in patterns)
+    """Whether a pattern, in which * stands for anything, fits any name of the sensor."""
+    names, alone = [name_key(name) for name in (sensor.name, *sensor.aliases)], Schema([sensor])
+    return any(
+        fnmatch.filter(names, name_key(pattern).replace("[", "[[]"))
+        or ((found := alone.find(pattern)) and sensor.knows_unit(found[1] or sensor.unit))
+        for pattern in patterns
+    )
 
 
 def named_like_outcome(sensor: Sensor) -> bool:

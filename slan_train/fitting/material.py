@@ -18,7 +18,7 @@ from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.labels import Labels, Task, default_window
 from slan_runtime.timeline.measurements import resolve
-from slan_runtime.timeline.splits import Split, SplitRule, split_digest
+from slan_runtime.timeline.splits import Split, SplitRule
 
 from ..settings import DataSettings, Settings
 from .giveaways import refuse_lengths
@@ -36,7 +36,8 @@ class Material:
     table: LabelTable
     task: Task
     rule: SplitRule
-    split_digest: str
+    patients: tuple[np.ndarray, np.ndarray]
+    """The patient and the `Split` of each row of the table."""
     lookalikes: tuple[str, ...]
 
 
@@ -97,5 +98,5 @@ def gather(records: Records, data: DataSettings, account: Account) -> Material:
         for name in sorted(records.names())
         if not schema.find(name) and (schema.resembling(name) or name_key(name) in UNCLEAR)
     )
-    digest = split_digest(labelled_patients(records), split)
-    return Material(cohort, labels, table, task, rule, digest, lookalikes)
+    patients = labelled_patients(records), split
+    return Material(cohort, labels, table, task, rule, patients, lookalikes)

@@ -96,7 +96,7 @@ class _Resources:
         )
         issued = observation.issued or (observation.meta.last_updated if revision > 0 else "")
         for part in (observation, *observation.component):
-            codes = [MDC * (c.system in _MDC_SYSTEMS) + c.code for c in part.code.coding if c.code]
+            codes = _codes(part.code)
             # FHIR's vital signs give an oximeter's reading the code of the laboratory's saturation.
             if _SATURATION in codes and (vital or _BY_OXIMETER in codes):
                 codes.insert(0, _BY_OXIMETER)
@@ -106,16 +106,19 @@ class _Resources:
             )
             if cell is None and revision <= 0 and not unread:
                 continue
-            name = message.namer.coded(
-                codes or [part.code.text], observation.specimen.display, unit
+            name = message.coded_name(
+                codes or [part.code.text],
+                observation.specimen.display,
+                unit,
+                () if part is observation else _codes(observation.code),
             )
             if unread and revision <= 0:
-                message.pass_over(name[0], "that are a range, a ratio or a waveform")
+                message.pass_over(name.sensor, "that are a range, a ratio or a waveform")
                 continue
             if not stated and revision > 0:
                 raise SlanError("a revision needs the effective time of what it revises; add it.")
             if not stated or (message.live and _DATE.fullmatch(stated)):
-                message.pass_over(name[0], "without a time of day")
+                message.pass_over(name.sensor, "without a time of day")
                 continue
             available = self._time(issued) if issued else None
             stay = _target(observation.encounter)[1]
@@ -200,6 +203,10 @@ def _as(kind: type[T], resource: dict[str, Any]) -> T:
     if any(own.modifier_extension for own in (element, *getattr(element, "component", ()))):
         raise SlanError("a modifierExtension changes its meaning in a way that is unknown here.")
     return element
+
+
+def _codes(concept: r4.Concept) -> list[str]:
+    return [MDC * (c.system in _MDC_SYSTEMS) + c.code for c in concept.coding if c.code]
 
 
 def _id(patient: r4.Patient) -> str:

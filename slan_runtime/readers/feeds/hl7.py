@@ -31,8 +31,8 @@ _MOVES: dict[str, Kind] = {
 _CANCELS: dict[str, Kind] = {"A11": "admit", "A12": "transfer", "A13": "discharge"}
 _MERGES = ("A18", "A30", "A34", "A36", "A40", "A47")
 _STATUSES = {
-    **dict.fromkeys(["", "F", "R", "V", "B"], Revision.ORIGINAL),
-    **dict.fromkeys("PS", Revision.PRELIMINARY),
+    **dict.fromkeys(["", "F", "V", "B"], Revision.ORIGINAL),
+    **dict.fromkeys("PRS", Revision.PRELIMINARY),
     **dict.fromkeys("CA", Revision.CORRECTION),
     **dict.fromkeys("DW", Revision.WITHDRAWAL),
 }
@@ -92,12 +92,12 @@ def _results(
         code, _, system, other, _, other_system, *_ = [*result.repeats(3)[0], ""]
         unit, _, unit_system, *_ = result.repeats(6)[0]
         codes = [_coded(*pair) for pair in ((code, system), (other, other_system)) if pair[0]]
-        name = message.namer.coded(codes, specimen, _coded(unit, unit_system))
+        name = message.coded_name(codes, specimen, _coded(unit, unit_system))
         status = result[11].upper()
         local, cell = message.site.statuses.get(status), _cell(result)
         revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
         time = clock.first_exact(result[14], request[7], sample[17]) if cell or revision else None
-        if revision is None and status not in _NO_RESULT and message.namer.knows(name[0]):
+        if revision is None and status not in _NO_RESULT and message.namer.knows(name.sensor):
             raise SlanError(
                 f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] in "
                 "the --site file."
@@ -105,13 +105,15 @@ def _results(
         if not cell and (revision is None or revision <= 0):
             continue
         if revision is None:
-            message.pass_over(name[0], f"with the status {status[:9]}, which marks no valid result")
+            message.pass_over(
+                name.sensor, f"with the status {status[:9]}, which marks no valid result"
+            )
             continue
         if revision <= 0 and any(flag[0] == "INV" for flag in result.repeats(8)):
-            message.pass_over(name[0], "that their sender flags as invalid")
+            message.pass_over(name.sensor, "that their sender flags as invalid")
             continue
         if time is None:
-            message.pass_over(name[0], "without a time of day in OBX-14 or OBR-7")
+            message.pass_over(name.sensor, "without a time of day in OBX-14 or OBR-7")
             continue
         available = reported or (sent if revision is Revision.CORRECTION else None)
         message.observe(patient, time, name, cell, revision, available, stay)

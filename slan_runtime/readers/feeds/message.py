@@ -2,14 +2,14 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import SlanError
 from ...limits import TEXT_CHARACTERS
 from ...timeline.clock import NEVER, Clock
 from ...timeline.measurements import Revision
-from ..naming import Label, Namer, split_pair
-from ..numbers import number, word
+from ..naming import Label, Namer, part_of, split_pair
+from ..numbers import value_or_word, word
 from ..rows import Row, Value
 from ..site import Site
 from ..times import TimeStyle, parse_time
@@ -17,6 +17,15 @@ from ..values import refuse_near_miss
 from .census import Event, Kind
 
 _SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
+
+
+class Name(NamedTuple):
+    """What the site file and the package make of a value's name or codes."""
+
+    sensor: str
+    unit: str
+    sent: str
+    """As in `Row`."""
 
 
 class Message:
@@ -50,35 +59,44 @@ class Message:
         self.clock = clock.shared_with(self.clock or clock, "The times")
         return time
 
-    def named(self, name: str) -> tuple[str, str]:
+    def named(self, name: str) -> Name:
         """For a name that someone typed, which may be a slip."""
-        found = self.namer(Label("", name, "", ""))
-        if self.live and not self.namer.knows(found[0]):
-            refuse_near_miss(self.namer.known, found[0])
+        found = Name(*self.namer(Label("", name, "", "")), name)
+        if self.live and not self.namer.knows(found.sensor):
+            refuse_near_miss(self.namer.known, found.sensor)
         return found
+
+    def coded_name(
+        self, codes: Sequence[str], specimen: str, unit: str, panel: Sequence[str] = ()
+    ) -> Name:
+        sent = Label(
+            " ".join([*panel[:1], *codes])[:TEXT_CHARACTERS],
+            "",
+            specimen[:TEXT_CHARACTERS],
+            unit[:TEXT_CHARACTERS],
+        )
+        return Name(*self.namer.coded(codes, specimen, unit, panel), str(sent))
 
     def observe(
         self,
         patient: str,
         time: int,
-        name: tuple[str, str],
+        name: Name,
         cell: Any,
         revision: int = Revision.ORIGINAL,
         available: int | None = None,
         stay: str = "",
     ) -> None:
-        """`name` is the name and the unit that the namer gave."""
-        delay, (whole, unit) = 0 if available is None else max(available - time, 0), name
+        delay, (whole, unit, sent) = 0 if available is None else max(available - time, 0), name
         if revision == Revision.CORRECTION and not delay and not self.live:  # as they arrived
             earlier = self._corrections.setdefault((patient, time, whole), [])
             earlier += [cell] * (cell not in earlier)
             delay = earlier.index(cell)
         if isinstance(cell, str):
             cell = self.namer.category(whole, cell)
-        for part, own in split_pair(whole, word(cell)) or [(whole, cell)]:
-            row = Row(
-                time, _short(stay), _short(part), _value(own), _short(unit), int(revision), delay
-            )
+        for n, (part, own) in enumerate(split_pair(whole, word(cell)) or [(whole, cell)]):
+            value = _short(part), _value(own), _short(unit)
+            row = Row(time, _short(stay), *value, int(revision), delay, part_of(sent, n))
             self.rows.append((identifier(patient), row))
 
     def move(
@@ -142,5 +160,5 @@ def _short(text: str) -> str:
 def _value(cell: Any) -> Value:
     if isinstance(cell, int) and abs(cell) > 2**63:
         raise SlanError("A value is too large a number; correct it.")
-    given, text = number(cell[:TEXT_CHARACTERS] if isinstance(cell, str) else cell)
+    given, text = value_or_word(cell[:TEXT_CHARACTERS] if isinstance(cell, str) else cell)
     return given if given == given else text

@@ -68,7 +68,7 @@ class Admission(Transfer):
         time = message.time(self.time)
         message.move(self.patient, "admit", time, self.stay, (self.ward, self.bed))
         for name, cell in self.static.items():
-            known, unit = message.named(name)
+            known, unit, _ = message.named(name)
             known = f"{known} ({unit})" if unit else message.namer.standard(known)
             message.state(
                 self.patient,

@@ -73,7 +73,7 @@ class Feeds:
             }
             for (patient, time, stay), n in moments.items():
                 for name, value in census.facts_at(events[patient], time).items():
-                    rows.append((patient, Row(time, stay, name, value, "", 0, 0)))
+                    rows.append((patient, Row(time, stay, name, value, "", 0, 0, name)))
                     places.append(places[n])
         return [_columns(rows, places)] if rows else []
 
@@ -128,7 +128,7 @@ def _columns(rows: list[tuple[str, Row]], places: list[tuple[str, int]]) -> Rows
         return cells.categorical(np.arange(len(rows)), list(texts))
 
     patients, values = zip(*rows, strict=True)
-    time, stay, name, value, unit, revision, delay = zip(*values, strict=True)
+    time, stay, name, value, unit, revision, delay, sent = zip(*values, strict=True)
     file, number = zip(*places, strict=True)
     return Rows(
         words(patients),
@@ -140,6 +140,7 @@ def _columns(rows: list[tuple[str, Row]], places: list[tuple[str, int]]) -> Rows
         words(unit),
         np.array(revision, np.int8),
         np.array(delay, np.int64),
+        words(sent),
         words(file),
         -np.array(number, np.int32),
     )
