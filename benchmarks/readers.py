@@ -9,6 +9,7 @@ import json
 import sys
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import hl7
@@ -120,6 +121,9 @@ def formats():
 
 def published():
     def members(folder):
+        for archive in folder.glob("*.zip"):
+            with zipfile.ZipFile(archive) as packed:
+                packed.testzip()
         for archive in folder.glob("*.tar.gz"):
             with tarfile.open(archive) as tar:
                 for member in filter(tarfile.TarInfo.isfile, tar):

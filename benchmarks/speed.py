@@ -1,4 +1,4 @@
-"""Training and scoring on a CPU beside their baselines, in one run. Run it on an otherwise idle machine.
+"""Training and scoring beside their baselines, in one run. Run it on an otherwise idle machine.
 
 python benchmarks/speed.py [--peer PYTHON_WITH_PYPOTS] [PART ...]
 """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import SlanError
 from ..readers.naming import split_pair
-from ..readers.numbers import value_or_word, word
+from ..readers.numbers import value_or_word
 from ..readers.records import OUTSIDE
 from ..readers.times import TimeStyle, parse_time
 from ..readers.values import interpret
@@ -127,7 +127,7 @@ class Patient:
         given, text = value_or_word(cell)
         if found := interpret(self._schema, name, given if given == given else text):
             return [found]
-        if parts := split_pair(name, word(cell)):
+        if parts := split_pair(name, cell):
             return [reading for part in parts for reading in self._interpret(*part)]
         raise SlanError(
             f"{name!r} is no input of this model. It takes: {listing(self._schema.names, 60)}."

@@ -1,7 +1,7 @@
 """A sheet's columns to words, numbers and times. Each distinct cell is parsed once."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..errors import SlanError
 from ..schema.sensors import name_key
 from ..timeline.account import listing
 from ..timeline.clock import NEVER, Clock
+from . import bulk
 from .headers import time_unit
 from .numbers import Decimal, value_or_word, with_point, word
 from .sheets import Sheet, constant
@@ -20,20 +21,20 @@ from .vocabulary import MISSING
 T = TypeVar("T")
 
 
-def distinct(sheet: Sheet, column: str) -> tuple[np.ndarray, list[Any]]:
+def distinct(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's index into a column's distinct cells, and those cells."""
     series = sheet.frame[column]
     if isinstance(series.array, pd.Categorical) and not series.hasnans:
         codes, cells = series.array.codes, series.array.categories
         if np.bincount(codes, minlength=len(cells)).all():
-            return codes, cells.tolist()
+            return codes, cells
     try:
         codes, cells = pd.factorize(series, use_na_sentinel=False)
     except TypeError:
         raise SlanError(
             f"{sheet.name}: the column {column!r} holds lists; give one value per cell."
         ) from None
-    return codes, cells.tolist()
+    return codes, pd.Index(np.asarray(cells)) if isinstance(cells, pd.CategoricalIndex) else cells
 
 
 def categorical(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
@@ -65,7 +66,7 @@ def words(sheet: Sheet, role: str) -> pd.Categorical:
     if role not in sheet.roles:
         return constant("", len(sheet))
     codes, cells = distinct(sheet, sheet.roles[role])
-    return categorical(codes, [word(cell) for cell in cells])
+    return categorical(codes, [word(cell) for cell in cells.tolist()])
 
 
 def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
@@ -75,9 +76,14 @@ def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
         return series.to_numpy(np.float64, na_value=np.nan), constant("", len(sheet))
     codes, cells = distinct(sheet, column)
     decimal = _decimal(sheet)
-    parsed = [value_or_word(cell, decimal) for cell in cells]
+    numbers = bulk.numbers(cells, decimal)
+    rest = np.flatnonzero(np.isnan(numbers))
+    parsed = [value_or_word(cell, decimal) for cell in cells[rest].tolist()]
+    numbers[rest] = [number for number, _ in parsed]
     texts = [text and with_point(text, decimal) for _, text in parsed]
-    return np.array([n for n, _ in parsed])[codes], categorical(codes, texts)
+    place = np.full(len(cells), len(rest), np.int32)
+    place[rest] = np.arange(len(rest))
+    return numbers[codes], categorical(place[codes], texts + [""] * (len(rest) < len(cells)))
 
 
 def _decimal(sheet: Sheet) -> Decimal:
@@ -106,7 +112,7 @@ def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, C
     codes, cells = distinct(sheet, column)
     if role == "time" and "date" in sheet.roles:
         codes, pairs = combinations(words(sheet, "date"), words(sheet, "time"))
-        cells = each(sheet, codes, pairs, lambda pair: joined(*pair))
+        cells = pd.Index(each(sheet, codes, pairs, lambda pair: joined(*pair)))
     style = TimeStyle(
         unit=time_unit(column) or site.time_unit,
         colons_are_elapsed=any(hint in column.casefold() for hint in ("elapsed", "since")),
@@ -114,7 +120,9 @@ def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, C
         timezone="UTC" if "utc" in column.casefold() else site.timezone,
         decimal=_decimal(sheet),
     )
-    style = _settled(style, codes, cells) if guess else style
+    if found := bulk.times(cells, style):
+        return found[0][codes], found[1]
+    style = _settled(style, codes, cells.tolist()) if guess else style
 
     def parse(cell: Any) -> int:
         nonlocal clock
@@ -122,7 +130,7 @@ def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, C
         clock = common_clock("the times", clock, own)
         return time
 
-    return np.array(each(sheet, codes, cells, parse), np.int64)[codes], clock
+    return np.array(each(sheet, codes, cells.tolist(), parse), np.int64)[codes], clock
 
 
 def _settled(style: TimeStyle, codes: np.ndarray, cells: list[Any]) -> TimeStyle:
@@ -148,7 +156,7 @@ def _settled(style: TimeStyle, codes: np.ndarray, cells: list[Any]) -> TimeStyle
 
 
 def each(
-    sheet: Sheet, codes: np.ndarray, cells: Sequence[Any], parse: Callable[[Any], T]
+    sheet: Sheet, codes: np.ndarray, cells: Iterable[Any], parse: Callable[[Any], T]
 ) -> list[T]:
     """`parse` of each distinct cell. A refusal is given the first line that has that cell."""
     parsed: list[T] = []

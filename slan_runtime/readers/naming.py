@@ -5,12 +5,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import SlanError
 from ..schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from ..timeline.account import listing
-from .numbers import number
+from .numbers import number, word
 from .site import Meaning, Site
 from .vocabulary import ARTERIAL, BLOOD, GENERIC_PRESSURES, PAIRS, PRESSURE_PANELS, VENOUS
 
@@ -47,6 +47,8 @@ class Namer:
             for local, category in words.items()
         }
         self._covered: defaultdict[str, set[str]] = defaultdict(set)
+        self.read_as: dict[str, str] = {}
+        """Each name so far that was taken for a known sensor's, without the site file."""
 
     def __call__(self, label: Label, *, guess: bool = True) -> tuple[str, str]:
         """The name and the unit to read the row under."""
@@ -85,6 +87,8 @@ class Namer:
                 f"model's for {sensor.name}. In the --site file, add the code to "
                 "ignore, or map it under [names]."
             )
+        if sensor:
+            self.read_as[label.name] = sensor.name
         specimen = "" if name_key(label.specimen) in BLOOD else label.specimen
         self._covered[sensor.name if sensor else label.name].add(f"{label.code} {specimen}".strip())
         if found and found[1] and not label.unit:
@@ -148,10 +152,10 @@ class Namer:
                 )
         for name, words in site.categories.items():
             known = _definitions(name, schema)
-            for word in words.values():
-                if number(word)[1] and known and all(math.isnan(s.number(word)) for s in known):
+            for own in words.values():
+                if number(own)[1] and known and all(math.isnan(s.number(own)) for s in known):
                     raise SlanError(
-                        f"The --site file gives {name} the category {word!r}; it takes: "
+                        f"The --site file gives {name} the category {own!r}; it takes: "
                         f"{known[0].valid_values()}."
                     )
 
@@ -206,11 +210,12 @@ def part_of(sent: str, number: int) -> str:
     return f"{sent}#{number}" if number else sent
 
 
-def split_pair(name: str, text: str) -> list[tuple[str, str]] | None:
+def split_pair(name: str, cell: Any) -> list[tuple[str, str]] | None:
     """The sensors and values of a pressure such as NIBP = "118/64 (82)"; None for other names."""
     base, unit = split_unit(name)
     if not (sensors := PAIRS.get(name_key(base))):
         return None
+    text = word(cell)
     if not (parts := _PAIR.fullmatch(text[:100])) and any(map(str.isdigit, text)):
         raise SlanError(
             f"{name} = {text!r} is not a pair such as 118/64; correct it, or name its sensor."

@@ -16,9 +16,10 @@ from .numbers import Decimal, number, number_and_unit, point_by_default
 from .vocabulary import TIME_UNITS
 
 _MILLISECOND = dt.timedelta(milliseconds=1)
-_UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": HOUR, "days": 24 * HOUR}
+UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": HOUR, "days": 24 * HOUR}
+YEARS = 1700, 9000
 _LONGEST = 1e6 * HOUR
-_FIRST_SERIAL_DAY = 20_000
+FIRST_SERIAL_DAY = 20_000
 """From here on a plain number is more likely a spreadsheet's date, or Unix time, than hours."""
 
 COLONS = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
@@ -60,19 +61,19 @@ def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
         if cell.tzinfo is None and style.timezone:
             cell = _in_zone(cell, style.timezone)
         clock = Clock.LOCAL if cell.tzinfo is None else Clock.UTC
-        if not 1700 < cell.year < 9000:
+        if not YEARS[0] < cell.year < YEARS[1]:
             raise SlanError(f"the date {cell} cannot be right; correct it, or leave it empty.")
         return round((cell - clock.epoch) / _MILLISECOND), clock
     if isinstance(cell, dt.timedelta):
         elapsed = cell / _MILLISECOND
-    elif style.unit is None and abs(cell) >= _FIRST_SERIAL_DAY:
+    elif style.unit is None and abs(cell) >= FIRST_SERIAL_DAY:
         raise SlanError(
             f"the time {cell:.14g} is too large for hours, and may be a spreadsheet's date. Write "
             "dates as 2026-03-25 14:00, or state the unit in the column's name, as in 'time "
             "(min)', or as time_unit in the --site file."
         )
     else:
-        elapsed = float(cell) * _UNITS[style.unit or "hours"]
+        elapsed = float(cell) * UNITS[style.unit or "hours"]
     if 1e12 < elapsed < 4e12 and style.unit in ("seconds", "milliseconds"):
         return round(elapsed), Clock.UTC  # Unix time
     if not abs(elapsed) < _LONGEST:
@@ -107,7 +108,7 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
     if _MONTH_NAMED.match(text) and not _DURATION.fullmatch(text):
         return _date(text, day_first=True)
     if (stated := number_and_unit(text)) and stated[1].casefold() in TIME_UNITS:
-        return stated[0] * _UNITS[TIME_UNITS[stated[1].casefold()]] * _MILLISECOND
+        return stated[0] * UNITS[TIME_UNITS[stated[1].casefold()]] * _MILLISECOND
     if _DURATION.fullmatch(text):
         return pd.Timedelta(text)
     raise ValueError(text)

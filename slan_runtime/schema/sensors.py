@@ -155,6 +155,7 @@ class Schema:
         return self.inputs[self._index[close[0]]] if close else None
 
 
+@functools.lru_cache(maxsize=8192)
 def split_unit(name: str) -> tuple[str, str]:
     """A name such as "Temp (°F)" as its two parts; any other with an empty unit."""
     parts = _NAME_AND_UNIT.fullmatch(name.strip()[:200])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import enum
+import functools
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ class Clock(enum.Enum):
             return time / HOUR
         return self.epoch + dt.timedelta(milliseconds=time)
 
-    @property
+    @functools.cached_property
     def epoch(self) -> dt.datetime:
         return dt.datetime(1970, 1, 1, tzinfo=self._zone)
 

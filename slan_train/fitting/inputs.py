@@ -68,17 +68,13 @@ def choose_inputs(
 
 def _note_origins(records: Records, schema: Schema, account: Account) -> None:
     """Which names were taken for the package's sensors, and what came from beside the labels."""
-    read_as = {
-        n: schema.names[found[0]] for n in sorted(records.names()) if (found := schema.find(n))
-    }
-    if renamed := [
-        f"{n} as {own}" for n, own in read_as.items() if own not in (n, split_unit(n)[0])
-    ]:
+    read_as = sorted(records.namer.read_as.items())
+    if renamed := [f"{n} as {own}" for n, own in read_as if own not in (n, split_unit(n)[0])]:
         account.note(f"Read {listing(renamed, 60)}.")
     stays, labels = records.stays, records.require_labels()
     if stays.static is None or stays.source != labels.sheet.name:
         return
-    if beside := [name for name in stays.static.name.categories if name in read_as]:
+    if beside := [name for name in stays.static.name.categories if schema.find(name)]:
         account.note(
             f"These columns beside the label are inputs from hour 0: {listing(beside, 60)}. "
             "Give --exclude for any that is an outcome, or is known only later."

@@ -30,14 +30,16 @@ class Segment:
 
     def repeats(self, field: int) -> list[list[str]]:
         """Each repeat's components, padded to at least six."""
-        return [
-            [self._text(part) for part in repeat.split(self._marks[1])] + [""] * 5
-            for repeat in self.raw(field).split(self._marks[2])
-        ]
+        raw, component, repeat = self.raw(field), self._marks[1], self._marks[2]
+        if not raw or raw.isalnum():
+            return [[raw, "", "", "", "", ""]]
+        return [[*map(self._text, own.split(component)), *[""] * 5] for own in raw.split(repeat)]
 
     def __getitem__(self, field: int) -> str:
         """The first component."""
-        return self._text(self.raw(field).partition(self._marks[2])[0].partition(self._marks[1])[0])
+        if not (raw := self.raw(field)) or raw.isalnum():
+            return raw
+        return self._text(raw.partition(self._marks[2])[0].partition(self._marks[1])[0])
 
     def _text(self, component: str) -> str:
         text, escape = component.partition(self._marks[4])[0].strip(), self._marks[3]

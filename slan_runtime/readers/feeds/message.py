@@ -1,6 +1,7 @@
 """What a message says, whichever format it came in."""
 
 import datetime as dt
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from ...limits import TEXT_CHARACTERS
 from ...timeline.clock import NEVER, Clock
 from ...timeline.measurements import Revision
 from ..naming import Label, Namer, part_of, split_pair
-from ..numbers import value_or_word, word
+from ..numbers import value_or_word
 from ..rows import Row, Value
 from ..site import Site
 from ..times import TimeStyle, parse_time
@@ -61,21 +62,12 @@ class Message:
 
     def named(self, name: str) -> Name:
         """For a name that someone typed, which may be a slip."""
-        found = Name(*self.namer(Label("", name, "", "")), name)
-        if self.live and not self.namer.knows(found.sensor):
-            refuse_near_miss(self.namer.known, found.sensor)
-        return found
+        return _named(self.namer, name, self.live)
 
     def coded_name(
         self, codes: Sequence[str], specimen: str, unit: str, panel: Sequence[str] = ()
     ) -> Name:
-        sent = Label(
-            " ".join([*panel[:1], *codes])[:TEXT_CHARACTERS],
-            "",
-            specimen[:TEXT_CHARACTERS],
-            unit[:TEXT_CHARACTERS],
-        )
-        return Name(*self.namer.coded(codes, specimen, unit, panel), str(sent))
+        return _coded(self.namer, tuple(codes), specimen, unit, tuple(panel))
 
     def observe(
         self,
@@ -94,7 +86,7 @@ class Message:
             delay = earlier.index(cell)
         if isinstance(cell, str):
             cell = self.namer.category(whole, cell)
-        for n, (part, own) in enumerate(split_pair(whole, word(cell)) or [(whole, cell)]):
+        for n, (part, own) in enumerate(split_pair(whole, cell) or [(whole, cell)]):
             value = _short(part), _value(own), _short(unit)
             row = Row(time, _short(stay), *value, int(revision), delay, part_of(sent, n))
             self.rows.append((identifier(patient), row))
@@ -143,6 +135,25 @@ class Message:
 
     def merge(self, replaced: str, remaining: str) -> None:
         self.merges.append((identifier(replaced), identifier(remaining)))
+
+
+# A feed says the same few names again and again.
+
+
+@functools.lru_cache(maxsize=1024)
+def _named(namer: Namer, name: str, live: bool) -> Name:
+    found = Name(*namer(Label("", name, "", "")), name)
+    if live and not namer.knows(found.sensor):
+        refuse_near_miss(namer.known, found.sensor)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _coded(
+    namer: Namer, codes: tuple[str, ...], specimen: str, unit: str, panel: tuple[str, ...]
+) -> Name:
+    sent = Label(" ".join([*panel[:1], *codes]), "", specimen, unit)
+    return Name(*namer.coded(codes, specimen, unit, panel), str(sent)[: 2 * TEXT_CHARACTERS])
 
 
 def identifier(patient: str) -> str:
