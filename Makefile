@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := train,serve,dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
 
-.PHONY: demo test lint install
+.PHONY: demo test lint javascript install
 
 demo: install
 	$(BIN)/slan demo
@@ -16,6 +16,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+javascript:
+	npm install --silent --prefix build/js onnxruntime-web@1.31.1
+	cp examples/step.mjs build/js
+	node build/js/step.mjs slan_runtime/models/physionet2012.onnx
 
 install: $(VENV)/installed
 

@@ -1,5 +1,6 @@
 """Every GPU check and benchmark. A path that cannot run on this machine is reported as not run."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ def scoring():
         check=True,
     )
     steps, on_cpu = physionet_fit("bedside", "cpu")[2], slan_runtime.load("physionet2012", "cpu")
-    batches.cores = lambda: 2
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     gpu = seconds(lambda: batches.run_steps(on_gpu.session, steps, 1024))
     cpu = seconds(lambda: batches.run_steps(on_cpu.session, steps))
     report(f"{len(steps.time):,} patient-steps at batch 1,024", gpu, "two CPU cores", cpu)

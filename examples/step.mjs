@@ -1,8 +1,9 @@
 // Drives a model file from JavaScript, with nothing but docs/model-file.md:
 //
 //   npm install onnxruntime-web
-//   node step.mjs slan_step.onnx
+//   node step.mjs MODEL.onnx
 
+import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import * as ort from "onnxruntime-web";
 
@@ -16,6 +17,11 @@ function metadata(file, key) {
 }
 
 const file = await readFile(process.argv[2]);
+const digest = metadata(file, "slan.digest"), blank = Buffer.from(file);
+blank.write("0".repeat(64), blank.lastIndexOf(digest) + "sha256:".length);
+if (digest !== `sha256:${createHash("sha256").update(blank).digest("hex")}`)
+  throw new Error("The file does not match its digest.");
+
 const { states, check } = JSON.parse(metadata(file, "slan.manifest"));
 const session = await ort.InferenceSession.create(file);
 

@@ -175,7 +175,7 @@ def test_sharing_the_rows_among_threads_changes_nothing(model, cohort, monkeypat
     rows = pd.read_csv(cohort / "measurements.csv", nrows=6000)
     rows = pd.concat([rows, rows[::50]]).sort_values("patient", kind="stable")
     alone = model.score(rows)
-    monkeypatch.setattr("slan_runtime.timeline.cohort._ROWS_PER_THREAD", 100)
+    monkeypatch.setattr("slan_runtime.timeline.cohort.MANY_ROWS", 100)
     monkeypatch.setattr("slan_runtime.timeline.cohort.cores", lambda: 30)
     shared = model.score(rows)
     pd.testing.assert_frame_equal(shared, alone)

@@ -18,6 +18,7 @@ def extract(tmp_path_factory):
     table = pd.DataFrame({"patient": np.arange(rows) // 12, "time": np.arange(rows) % 12})
     for name in ("CRP (mg/L)", "Pain (rest)", "Pain (moving)", "pulse_bpm"):
         table[name] = random.uniform(50, 90, rows).round(1)
+    table.loc[::50, "CRP (mg/L)"] = -999
     table["device"] = random.choice(["None", "mask", "tube"], rows)
     table["drain"] = random.choice(["None", "None", "None", "20", "35"], rows)
     labels = pd.DataFrame({"patient": range(100), "death": np.arange(100) % 3 == 0})
@@ -30,6 +31,7 @@ def test_a_headers_unit_is_the_sensors_and_none_is_a_category_among_words(extrac
     assert set(sensors) == {"CRP", "Pain (rest)", "Pain (moving)", "HR", "device", "drain"}
     assert (sensors["CRP"].unit, sensors["drain"].categories) == ("mg/L", {})
     assert set(sensors["device"].categories) == {"None", "mask", "tube"}
+    assert "Left out 24 as impossible: CRP 24." in progress.notes
     assert "Read pulse_bpm as HR." in progress.notes
     assert any(note.endswith("of 7,200 values.") for note in progress.notes)
 

@@ -1,11 +1,10 @@
 """Many stays through the step, in ragged batches."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
 
-from ..cores import cores
+from ..cores import cores, spread
 from ..timeline.steps import Steps
 from .bound import fastest_binding
 from .session import Session, State
@@ -74,6 +73,5 @@ def run_steps(
 
     batches = [order[i : i + size] for i in range(0, len(order), size)]
     # A CUDA graph belongs to the thread that captured it.
-    with ThreadPoolExecutor(cores()) as pool:
-        list((map if on_cuda or bound or len(batches) < 2 else pool.map)(run, batches))
+    spread(run, batches, worth=len(batches) > 1 and not (on_cuda or bound))
     return dict(zip(session.results, results, strict=True))

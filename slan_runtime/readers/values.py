@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..cores import MANY_ROWS, spread
 from ..errors import SlanError
 from ..schema.sensors import Schema, Sensor, icu_schema, name_key, unit_key
 from ..timeline.account import Account
@@ -117,22 +118,22 @@ def valid_measurements(
     """The rows that count, with `owner` as their stay and their times still on the file's clock."""
     sensor, value = np.full(len(rows), -1, np.int32), np.full(len(rows), np.nan, np.float32)
     worded = (rows.text.categories != "")[rows.text.codes]
-    for group in groups(rows.name, rows.unit):
+
+    def convert(group: np.ndarray) -> tuple[str, int]:
+        """Fills in one name and unit's rows. Returns their conversion, and how many it changed."""
         at = group[0]
         try:
             if (found := source(schema, rows.name[at], rows.unit[at])) is None:
                 if check_spelling:
                     refuse_near_miss(schema, rows.name[at])
-                continue
+                return "", 0
             if found.index < len(schema.series) and (rows.time[group] == NEVER).any():
                 at = group[np.argmax(rows.time[group] == NEVER)]
                 raise SlanError("the row has no time; fill it in or delete the row.")
             given = rows.number[group]
             with np.errstate(all="ignore"):
                 numbers = found.value(given)
-            if converted := np.count_nonzero(np.isfinite(numbers) & (numbers != given)):
-                unit = f"from {found.unit}" if found.unit else "from the only unit that fits"
-                account.converted[f"{found.sensor.name} {unit}"] += int(converted)
+            converted = int(np.count_nonzero(np.isfinite(numbers) & (numbers != given)))
             texts = np.flatnonzero(worded[group])
             for same in groups(rows.text[group[texts]]) if len(texts) else ():
                 at = group[texts[same[0]]]
@@ -140,6 +141,10 @@ def valid_measurements(
         except SlanError as error:
             raise SlanError(f"{rows.where(at)}: {error}") from None
         sensor[group], value[group] = found.index, numbers
+        return f"{found.sensor.name} from {found.unit or 'the only unit that fits'}", converted
+
+    for how, count in spread(convert, groups(rows.name, rows.unit), worth=len(rows) > MANY_ROWS):
+        account.converted += Counter({how: count})
 
     # A revision without a valid value still voids the reading that it revises.
     value[rows.revision == Revision.WITHDRAWAL] = np.nan

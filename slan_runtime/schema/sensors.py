@@ -71,7 +71,10 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     def valid_values(self) -> str:
         if self.categories:
             return ", ".join(f"{word} = {number:g}" for word, number in self.categories.items())
-        return "any number" if self.range[1] == LARGEST else "{:g} to {:g}".format(*self.range)
+        low, high = self.range
+        if high == LARGEST:
+            return "any number" if low == -LARGEST else f"from {low:g}"
+        return f"{low:g} to {high:g}"
 
     def alternatives(self) -> Iterator[tuple[float, float, bool]]:
         """Each other unit's factor and offset, and whether its range overlaps no other unit's."""

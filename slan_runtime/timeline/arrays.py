@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ..cores import MANY_ROWS, spread
+
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
@@ -22,9 +24,8 @@ class Columns:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
-        first, *rest = self.columns()
-        taken = first[rows]
-        return type(self)(*[taken] + [_take(column, rows, len(taken)) for column in rest])
+        many = isinstance(rows, np.ndarray) and len(rows) > MANY_ROWS
+        return type(self)(*spread(lambda own: _take(own, rows), self.columns(), worth=many))
 
     def replace(self, **columns: Any) -> Self:
         return dataclasses.replace(self, **columns)
@@ -33,7 +34,8 @@ class Columns:
     def concatenate(cls, tables: Sequence[Self]) -> Self:
         if len(tables) == 1:
             return tables[0]
-        return cls(*map(_join, zip(*(table.columns() for table in tables), strict=True)))
+        parts = zip(*(table.columns() for table in tables), strict=True)
+        return cls(*spread(_join, parts, worth=sum(map(len, tables)) > MANY_ROWS))
 
 
 def repeated(value: np.generic, rows: int) -> np.ndarray:
@@ -45,8 +47,10 @@ def _is_repeated(column: Any) -> bool:
     return isinstance(column, np.ndarray) and column.strides == (0,) and len(column) > 1
 
 
-def _take(column: Any, rows: np.ndarray | slice, count: int) -> Any:
-    return repeated(column[0], count) if _is_repeated(column) else column[rows]
+def _take(column: Any, rows: np.ndarray | slice) -> Any:
+    if isinstance(rows, slice) or not _is_repeated(column):
+        return column[rows]
+    return repeated(column[0], int(rows.sum()) if rows.dtype == bool else len(rows))
 
 
 def _join(parts: Sequence[Any]) -> Any:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..cores import cores
+from ..cores import MANY_ROWS, cores, spread
 from ..schema.sensors import Schema
 from .account import Account
 from .arrays import Columns, count_up_to, ranges, sort_order
 from .clock import Clock
 from .measurements import Measurements, resolve
 from .steps import Steps, build_steps
-
-_ROWS_PER_THREAD = 200_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Cohort:
 
     def steps(self, resolution: int, account: Account | None = None) -> Steps:
         """Every stay as it is known now. Many rows, if in order of stay, share the cores."""
-        rows, threads = self.measurements, min(cores(), len(self.measurements) // _ROWS_PER_THREAD)
+        rows, threads = self.measurements, min(cores(), len(self.measurements) // MANY_ROWS)
         in_order = threads > 1 and (rows.stay[1:] >= rows.stay[:-1]).all()
         cuts = rows.stay[np.arange(1, threads) * len(rows) // threads].tolist() if in_order else []
         stays = [0, *cuts, len(self.stays)]
@@ -73,8 +70,7 @@ class Cohort:
             readings = readings.replace(stay=readings.stay - stays[n])
             return build_steps(readings, stays[n + 1] - stays[n], self.schema, resolution)
 
-        with ThreadPoolExecutor(len(accounts)) as pool:
-            steps = Steps.join(list((pool.map if cuts else map)(part, range(len(accounts)))))
+        steps = Steps.join(spread(part, range(len(accounts)), worth=bool(cuts)))
         if account:
             account.add_counts(accounts)
         return steps

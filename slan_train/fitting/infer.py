@@ -14,12 +14,13 @@ from slan_runtime.readers.records import Records
 from slan_runtime.readers.rows import Rows
 from slan_runtime.readers.values import groups
 from slan_runtime.readers.vocabulary import NONE, RECORDED
-from slan_runtime.schema.sensors import Schema, Sensor, name_key, split_unit, unit_key
+from slan_runtime.schema.sensors import LARGEST, Schema, Sensor, name_key, split_unit, unit_key
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.clock import NEVER
 
 MOST_CATEGORIES = 30
 """A column with more distinct words than this is free text or an identifier."""
+_GAP_CODES = (-99, -999, -9999, -99999)
 
 
 def infer_schema(
@@ -60,7 +61,9 @@ def infer_schema(
                     name, own, from_stays or _is_constant(own, owner[group], opening)
                 )
                 if sensor and not sensor.unit and not sensor.categories:
-                    sensor = msgspec.structs.replace(plain, static=sensor.static)
+                    sensor = msgspec.structs.replace(
+                        plain, range=sensor.range, static=sensor.static
+                    )
             sensors.setdefault(name_key(name), (name, sensor))
     if prose := [name for name, sensor in sensors.values() if sensor is None]:
         account.note(
@@ -114,7 +117,7 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
     if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > filled:
         return Sensor(name, suffixes.pop(), static=static)  # as in "12 mg"
     if 2 * len(numbers) > filled and len(numbers):
-        return Sensor(name, next(iter(units.values()), ""), static=static)
+        return Sensor(name, next(iter(units.values()), ""), _range(numbers), static=static)
     words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())
     categories = {f"{number:g}": float(number) for number in np.unique(numbers)}
     if len(words) + len(categories) > MOST_CATEGORIES:
@@ -122,3 +125,9 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
     first = float(np.floor(numbers.max(initial=-1))) + 1
     categories |= {word: first + i for i, word in enumerate(words)}
     return Sensor(name, categories=categories, merge="last", static=static)
+
+
+def _range(numbers: np.ndarray) -> tuple[float, float]:
+    """A sensor that is otherwise never negative cannot be −999: that is a code for a gap."""
+    never_negative = (numbers[~np.isin(numbers, _GAP_CODES)] >= 0).all()
+    return max(_GAP_CODES) + 1.0 if never_negative else -LARGEST, LARGEST
