@@ -229,6 +229,20 @@ def test_other_containers_read_like_csv_whatever_they_are_called(tmp_path, kind)
     assert found == {("007", *key): value for key, value in values(CLEAN).items()}
 
 
+def test_a_code_column_may_hold_the_sensors_own_names():
+    assert values("time,code,value|1,Lactate,9") == values("time,sensor,value|1,Lactate,9")
+
+
+def test_none_in_a_corrected_wide_row_revises_nothing():
+    found = values("time,status,HR,Lactate|1,final,120,9|1,corrected,110,None")
+    assert found == values("time,HR,Lactate|1,110,9")
+
+
+def test_a_row_of_totals_is_not_scored_as_a_patient():
+    with pytest.raises(SlanError, match="line 4: this is a row of totals"):
+        values("patient,time,HR|A,1,60|A,2,70|Total,3,130")
+
+
 def test_a_formula_that_was_never_computed_is_not_taken_for_an_empty_cell(tmp_path):
     pd.DataFrame({"time": [0, 1], "HR": [80, "=B2+9"]}).to_excel(tmp_path / "p.xlsx", index=False)
     with pytest.raises(SlanError, match="formula in cell B3"):

@@ -21,7 +21,9 @@ SITES = st.builds(
     decimal=st.sampled_from([None, ".", ","]),
 )
 NUMBERS = st.from_regex(r"-?[0-9]{1,5}(\.[0-9]{1,4})?", fullmatch=True)
-ODD = st.sampled_from(["", "", "None", "<5", "1e3", "1,5", "2026-03-29 02:30", "202603251400"])
+ODD = st.sampled_from(
+    ["", "", "None", "<5", "1e3", "1,5", "2026-03-29 02:30", "202603251400", "9999-12-31 23:59"]
+)
 MOMENTS = st.datetimes(dt.datetime(1950, 1, 1), dt.datetime(2200, 1, 1))
 FORMS = st.sampled_from(["%F %R", "%FT%T.%f", "%FT%T.%f499Z", "%F %T-00:30", "%F", "%d.%m.%Y %R"])
 WRITTEN = st.tuples(st.lists(MOMENTS, min_size=1), FORMS).map(

@@ -319,7 +319,7 @@ def test_a_verified_result_replaces_an_unverified_one_and_a_venous_gas_is_not_ar
             "OBX|1|NM|2823-3^^LN||4|mmol/L|||||R",
             "OBX|2|NM|2823-3^^LN||6|mmol/L|||||F",
             "OBX|3|NM|11556-8^^LN||38|mm[Hg]|||||F",
-            "SPM|1|||BLDV",
+            "SPM|1|||BLDV^Sangre venosa",
         )
     )
     assert found == {"Age": 71, "Gender": 1, "K": 6}
@@ -331,6 +331,7 @@ def test_a_verified_result_replaces_an_unverified_one_and_a_venous_gas_is_not_ar
         ("85354-9", ["8480-6"], "NISysABP"),
         ("85354-9", ["8480-6", "76215-3"], "SysABP"),
         ("85354-9", ["8480-6", "8440-0"], None),  # the pulmonary artery
+        ("85354-9", ["8480-6", "MDC:150017"], "NISysABP"),
         ("76284-9", ["8480-6"], None),
     ],
 )

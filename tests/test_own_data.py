@@ -21,6 +21,8 @@ def extract(tmp_path_factory):
     table.loc[::50, "CRP (mg/L)"] = -999
     table["device"] = random.choice(["None", "mask", "tube"], rows)
     table["drain"] = random.choice(["None", "None", "None", "20", "35"], rows)
+    table["bmi"] = np.where(table["time"] == 0, table["patient"] + 10, "None")
+    table["spare"] = "None"
     labels = pd.DataFrame({"patient": range(100), "death": np.arange(100) % 3 == 0})
     return save(tmp_path_factory.mktemp("extract"), table, labels.assign(aki=labels.index % 2))
 
@@ -28,12 +30,13 @@ def extract(tmp_path_factory):
 def test_a_headers_unit_is_the_sensors_and_none_is_a_category_among_words(extract):
     progress = Quiet()
     sensors = {s.name: s for s in dataset_of(extract, progress).schema.inputs}
-    assert set(sensors) == {"CRP", "Pain (rest)", "Pain (moving)", "HR", "device", "drain"}
+    assert set(sensors) == {"CRP", "Pain (rest)", "Pain (moving)", "HR", "device", "drain", "bmi"}
+    assert sensors["bmi"].static
     assert (sensors["CRP"].unit, sensors["drain"].categories) == ("mg/L", {})
     assert set(sensors["device"].categories) == {"None", "mask", "tube"}
     assert "Left out 24 as impossible: CRP 24." in progress.notes
     assert "Read pulse_bpm as HR." in progress.notes
-    assert any(note.endswith("of 7,200 values.") for note in progress.notes)
+    assert any(note.endswith("of 9,600 values.") for note in progress.notes)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +44,7 @@ def test_a_headers_unit_is_the_sensors_and_none_is_a_category_among_words(extrac
 )
 def test_an_input_is_excluded_by_any_of_its_names(extract, given, name):
     names = dataset_of(extract, data={"exclude": [given]}).schema.names
-    assert (name in names, len(names)) == (False, 5)
+    assert (name in names, len(names)) == (False, 6)
 
 
 def test_an_input_that_stands_beside_the_label_is_pointed_out(extract):

@@ -56,6 +56,33 @@ def test_so_does_a_table_that_is_scored_again(shipped, tmp_path, mistake):
     assert risk == pytest.approx(shipped.score(table, site=RIGHT)["risk"].item(), abs=1e-5)
 
 
+def test_an_alert_that_rested_on_a_misread_value_clears_with_the_resend(shipped, tmp_path):
+    values, alerts = {"HR": 70, "GCS": 15, "Temp": 37, "MAP": 85, "Na": 140, "K": 4, "L1": 110}, []
+    for sensor in ("BUN", "Glucose"):
+        live = Live(shipped, tmp_path / "ward.db", Site(names={"L1": sensor}))
+        with live.ward:
+            live.send(adt("A01", "A", 0))
+            live.send(as_json("A", 1, values | {"WBC": 8, "HCT": 40}))
+            alerts.append(live.issue().alert)
+    assert alerts[0] != alerts[1] == "none"
+
+
+def test_a_wards_type_of_unit_goes_with_its_line(shipped, tmp_path):
+    for categories, expected in (({"ICUType": {"ICU": "CSRU"}}, True), ({}, False)):
+        live = Live(shipped, tmp_path / "ward.db", Site(categories=categories))
+        with live.ward:
+            live.send(adt("A01", "A", 0))
+            facts = live.ward.facts(live.ward.latest_stay("A")[1])
+        assert ("ICUType" in [name for name, *_ in facts]) == expected
+
+
+def test_a_word_may_stand_for_a_number_with_its_unit(shipped):
+    site, table = Site(categories={"FiO2": {"RA": "21%"}}), pd.DataFrame({"time": [0], "HR": 80})
+    assert shipped.score(table.assign(FiO2="RA"), site=site).equals(
+        shipped.score(table.assign(FiO2=0.21))
+    )
+
+
 def test_stays_follow_the_mended_wards_without_a_resend(shipped, tmp_path):
     live = Live(shipped, tmp_path / "ward.db", Site(wards=("IST1",)))
     with live.ward:

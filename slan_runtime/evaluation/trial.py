@@ -71,7 +71,8 @@ class SiteData:
             raise SlanError(
                 "These are the patients that the model was trained on, but with other labels, so "
                 "it is unknown which were held out. Add the column from split.csv in the model's "
-                "run folder to the labels."
+                "run folder to the labels. If these are other patients with the same identifiers, "
+                "add a split column of your own, or evaluate with --split all."
             )
 
 

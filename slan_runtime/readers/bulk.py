@@ -35,17 +35,21 @@ def times(cells: pd.Index, style: TimeStyle) -> tuple[np.ndarray, Clock] | None:
     if cells.dtype == "str":
         cells = _typed(cells.where(cells != ""), style)
     if isinstance(cells, pd.DatetimeIndex):
-        if cells.tz is None and style.timezone:
-            with contextlib.suppress(ValueError):  # a time that comes twice or never
-                return times(cells.tz_localize(style.timezone), style)
-        elif YEARS[0] < cells.min().year <= cells.max().year < YEARS[1]:
-            clock = Clock.LOCAL if cells.tz is None else Clock.UTC
-            moments = (cells.tz_convert(None) if cells.tz else cells).round("ms").as_unit("ms")
-            return np.where(cells.isna(), NEVER, moments.to_numpy().astype(np.int64)), clock
-    elif cells.dtype.kind in "fi":
+        if not YEARS[0] < cells.min().year <= cells.max().year < YEARS[1]:
+            return None
+        try:
+            zoned = cells if cells.tz else cells.tz_localize(style.timezone)
+        except ValueError:  # a time that comes twice or never
+            return None
+        plain = (zoned.tz_convert(None) if zoned.tz else zoned).round("ms").as_unit("ms")
+        moments = np.where(cells.isna(), NEVER, plain.to_numpy().astype(np.int64))
+        return moments, Clock.UTC if zoned.tz else Clock.LOCAL
+    if cells.dtype.kind in "fi":
         elapsed = cells.to_numpy(np.float64, na_value=np.nan) * UNITS[style.unit or "hours"]
         if np.nanmax(np.abs(elapsed)) < FIRST_SERIAL_DAY * HOUR:
-            return np.where(cells.isna(), NEVER, np.rint(elapsed)).astype(np.int64), Clock.ELAPSED
+            return np.where(np.isnan(elapsed), NEVER, np.rint(elapsed)).astype(
+                np.int64
+            ), Clock.ELAPSED
     return None
 
 

@@ -18,7 +18,7 @@ from .numbers import value_or_word
 from .rows import Rows, blank_rows
 from .sheets import Sheet
 from .unread import refuse_meaningful
-from .vocabulary import MISSING, PAIRS, REVISIONS, YES_OR_NO
+from .vocabulary import MISSING, NONE, PAIRS, REVISIONS, YES_OR_NO
 
 _ROLES = ("patient", "stay", "time", "date", "status", "error", "available")
 _LONG_ROLES = ("code", "sensor", "specimen", "number", "value", "unit")
@@ -133,23 +133,31 @@ def melt(sheet: Sheet, rows: Rows, columns: Sequence[str], namer: Namer) -> Rows
     numbers, texts, words = [np.empty(0)], where.copy(), [""]
     for column in columns:
         number, text = cells.values(sheet, column)
-        filled = np.flatnonzero(~np.isnan(number) | (text.categories != "")[text.codes])
+        filled = np.flatnonzero(~np.isnan(number) | _says_something(text, rows, column, namer))
         where.append(filled)
         numbers.append(number[filled])
         texts.append(text.codes[filled].astype(np.int32) + len(words))
         words += text.categories.tolist()
-    names, units = zip(
-        ("", ""), *(namer(Label("", column, "", "")) for column in columns), strict=True
-    )
+    labels = [Label("", column, "", "") for column in columns]
+    names, units = zip(("", ""), *map(namer, labels), strict=True)
     codes = np.repeat(np.arange(len(where), dtype=np.int32), [len(part) for part in where])
     melted = rows[np.concatenate(where)].replace(
         name=cells.categorical(codes, names),
         unit=cells.categorical(codes, units),
-        sent=cells.categorical(codes, ["", *columns]),
+        sent=cells.categorical(codes, ["", *map(str, labels)]),
         number=np.concatenate(numbers),
         text=cells.categorical(np.concatenate(texts), words),
     )
     return _spelt_out(melted, namer, sheet)
+
+
+def _says_something(text: pd.Categorical, rows: Rows, column: str, namer: Namer) -> np.ndarray:
+    """An empty cell revises nothing, and neither does "None" where it is no known category."""
+    found, said = namer.known.find(column), (text.categories != "")[text.codes]
+    for code in np.flatnonzero(text.categories.str.lower().isin(NONE)).tolist():
+        if not found or np.isnan(namer.known.inputs[found[0]].number(text.categories[code])):
+            said &= (text.codes != code) | (rows.revision <= Revision.ORIGINAL)
+    return said
 
 
 def _spelt_out(rows: Rows, namer: Namer, sheet: Sheet) -> Rows:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import SlanError
 from ..schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from ..timeline.account import listing
-from .numbers import number, word
+from .numbers import number, number_and_unit, word
 from .site import Meaning, Site
 from .vocabulary import ARTERIAL, BLOOD, GENERIC_PRESSURES, PAIRS, PRESSURE_PANELS, VENOUS
 
@@ -31,7 +31,7 @@ class Label(NamedTuple):
     unit: str
 
     def __str__(self) -> str:
-        return "|".join(filter(None, self))
+        return "|".join(self)
 
 
 class Namer:
@@ -66,7 +66,7 @@ class Namer:
                     meaning, label.unit or (named_unit if key == keys[-1] else "")
                 )
             if key == name_key(label.code) and self.known.find(label.code):
-                return self.coded([label.code], label.specimen, label.unit)
+                return self.coded([label.code], label.specimen or "blood", label.unit)
         if not label.name:
             return label.code, site.spelling(label.unit)
 
@@ -151,9 +151,11 @@ class Namer:
                     f"{listing([known[0].unit or 'no unit', *known[0].other_units])}."
                 )
         for name, words in site.categories.items():
-            known = _definitions(name, schema)
+            # A user's own sensor may have a category that its training patients lacked.
+            known = _definitions(name, schema) if icu_schema().find(name) else []
             for own in words.values():
-                if number(own)[1] and known and all(math.isnan(s.number(own)) for s in known):
+                is_word = number(own)[1] and not number_and_unit(own)
+                if is_word and known and all(math.isnan(sensor.number(own)) for sensor in known):
                     raise SlanError(
                         f"The --site file gives {name} the category {own!r}; it takes: "
                         f"{known[0].valid_values()}."
@@ -200,7 +202,7 @@ def _is_standard(code: str) -> bool:
 
 def _is_right_specimen(sensor: Sensor, code: str, specimen: str) -> bool:
     """A standard code says that it is blood, though not always which. A local one says nothing."""
-    if specimen in VENOUS:
+    if any(own in specimen for own in VENOUS):
         return sensor.name not in ARTERIAL
     return not sensor.blood or code in sensor.codes or specimen in BLOOD - {""}
 

@@ -12,6 +12,7 @@ from ..errors import SlanError
 from ..timeline.arrays import Columns, repeated
 from . import cells
 from .sheets import Sheet, constant
+from .vocabulary import TOTALS
 
 Value = float | str
 """A number, or else a text, which is empty where the value is missing."""
@@ -87,6 +88,9 @@ def identifiers(sheet: Sheet) -> tuple[pd.Categorical, pd.Categorical]:
         if role in sheet.roles:
             patient = cells.words(sheet, role)
             cells.require(sheet, np.asarray(patient != ""), role)
+            if (totals := patient.categories.str.lower().isin(TOTALS)).any():
+                row = int(totals[patient.codes].argmax())
+                raise SlanError(f"{sheet.where(row)}: this is a row of totals; delete it.")
             return patient, stay
     return sheet.file, stay
 

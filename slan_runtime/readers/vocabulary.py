@@ -16,6 +16,7 @@ def _meanings(section: str) -> dict[str, str]:
 
 MISSING = frozenset(map(name_key, _WORDS["missing"]))
 NONE = frozenset(_WORDS["none"])
+TOTALS = frozenset(_WORDS["totals"])
 FLAGS = frozenset(_WORDS["flags"])
 UNCLEAR = frozenset(map(name_key, _WORDS["unclear"]))
 BLOOD = frozenset(map(name_key, _WORDS["blood"]))

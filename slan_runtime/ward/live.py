@@ -77,7 +77,7 @@ class LiveWard(Ward):
                 own = [row for row in rows if stay.holds(row)]
                 strays.difference_update(own)
                 if own and (added or reread):
-                    self._score(stay, now, own, novel=added == len(rows))
+                    self._score(stay, now, own, novel=added == len(rows), reread=reread > 0)
                 elif chart in moved and self.is_pending(stay):
                     self._score(stay, now)
                 if self.is_admitted(stay):
@@ -132,11 +132,17 @@ class LiveWard(Ward):
             self._score(stay, now)
 
     def _score(
-        self, stay: Stay, now: int, rows: Sequence[Row] = (), *, novel: bool = False
+        self,
+        stay: Stay,
+        now: int,
+        rows: Sequence[Row] = (),
+        *,
+        novel: bool = False,
+        reread: bool = False,
     ) -> None:
         cursor = self.replay.run(stay, Clock.UTC, rows, novel=novel)
         if self.is_admitted(stay):
-            self._issue(stay, cursor, now, revised=any(row.revision > 0 for row in rows))
+            self._issue(stay, cursor, now, revised=reread or any(row.revision > 0 for row in rows))
 
     def _issue(self, stay: Stay, cursor: Cursor, now: int, *, revised: bool) -> None:
         """An alert that rested on a value which was since `revised` is not held."""

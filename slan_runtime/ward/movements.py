@@ -39,7 +39,7 @@ def settle(store: Store, chart: int, site: Site) -> None:
         stay.name, stay.place = admission.name, admission.place
         stay.until, stay.discharged = admission.end, admission.end != NEVER
         facts = [Row(NEVER, "", name, value, "", 0, 0) for name, value in admission.facts.items()]
-        store.add_facts(store.save(stay), facts, declared=True)
+        store.add_facts(store.save(stay), facts, declared=True, only=True)
     overlapping = (s for s in stored if s.place is None and derived and s.until > derived[0].start)
     for stay in (*kept.values(), *overlapping):
         store.remove(stay)

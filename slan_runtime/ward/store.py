@@ -231,14 +231,17 @@ class Store:
             [stay.id],
         ).fetchall()
 
-    def add_facts(self, stay: Stay, rows: Sequence[Row], *, declared: bool) -> None:
-        if not rows:
+    def add_facts(
+        self, stay: Stay, rows: Sequence[Row], *, declared: bool, only: bool = False
+    ) -> None:
+        """Declared ones replace those of their names, or with `only` all that were declared."""
+        if not rows and not only:
             return
         before, many = self.facts(stay), self.database.executemany
         if declared:
             many(
                 "DELETE FROM facts WHERE stay = ? AND declared AND name = ?",
-                [(stay.id, row.name) for row in rows],
+                [(stay.id, name) for name, *_ in (before if only else (row[2:] for row in rows))],
             )
         many(
             "INSERT OR IGNORE INTO facts VALUES (?,?,?,?,?,?)",

@@ -76,6 +76,7 @@ def infer_schema(
 def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
     """The filled rows of each sensor, under its known name or the first of its spellings."""
     filled = ~np.isnan(rows.number) | np.asarray(rows.text != "")
+    none = rows.text.categories.str.lower().isin(NONE)[rows.text.codes]
     spellings: defaultdict[str, list[tuple[str, np.ndarray]]] = defaultdict(list)
     for group in groups(rows.name):
         name = rows.name[group[0]]
@@ -84,7 +85,12 @@ def _by_name(rows: Rows, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
         if name and not name.startswith(IGNORED) and filled[group].any():
             spellings[name_key(name)].append((name, group[filled[group]]))
     for parts in spellings.values():
-        yield min(name for name, _ in parts), np.concatenate([group for _, group in parts])
+        group = np.concatenate([group for _, group in parts])
+        # "None" is a category among words, and a gap among numbers.
+        rest = group[~none[group]]
+        if len(rest):
+            is_numeric = 2 * np.isnan(rows.number[rest]).sum() < len(rest)
+            yield min(name for name, _ in parts), rest if is_numeric else group
 
 
 def _is_constant(rows: Rows, stay: np.ndarray, opening: np.ndarray) -> bool:
@@ -115,7 +121,8 @@ def _describe(name: str, rows: Rows, static: bool) -> Sensor | None:
         word: stated[1] for word in counts[counts > 0].index if (stated := number_and_unit(word))
     }
     if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > filled:
-        return Sensor(name, suffixes.pop(), static=static)  # as in "12 mg"
+        given = np.array([own[0] for own in map(number_and_unit, suffixed) if own])  # as in "12 mg"
+        return Sensor(name, suffixes.pop(), _range(np.append(numbers, given)), static=static)
     if 2 * len(numbers) > filled and len(numbers):
         return Sensor(name, next(iter(units.values()), ""), _range(numbers), static=static)
     words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())

@@ -11,7 +11,7 @@ from ...schema.sensors import name_key
 from ...timeline.measurements import Revision
 from ..naming import MDC
 from ..site import Site
-from ..vocabulary import REVISIONS
+from ..vocabulary import REVISIONS, VENOUS
 from .census import WHOLE_VISIT, Kind
 from .hl7_segments import NO_SEGMENT, Segment, Unsupported
 from .message import Message
@@ -86,7 +86,8 @@ def _results(
     order: list[Segment], patient: str, stay: str, clock: _Clock, sent: int, message: Message
 ) -> None:
     request, sample = order[0], next((s for s in order if s.name == "SPM"), NO_SEGMENT)
-    specimen = sample.repeats(4)[0][1] or sample[4] or request[15]
+    kind, text, *_ = sample.repeats(4)[0]
+    specimen = kind if name_key(kind) in VENOUS else text or kind or request[15]
     reported = clock.time(request[22])
     for result in (segment for segment in order if segment.name == "OBX"):
         code, _, system, other, _, other_system, *_ = [*result.repeats(3)[0], ""]

@@ -142,7 +142,8 @@ class Message:
 
 @functools.lru_cache(maxsize=1024)
 def _named(namer: Namer, name: str, live: bool) -> Name:
-    found = Name(*namer(Label("", name, "", "")), name)
+    label = Label("", name, "", "")
+    found = Name(*namer(label), str(label))
     if live and not namer.knows(found.sensor):
         refuse_near_miss(namer.known, found.sensor)
     return found
