@@ -221,6 +221,11 @@ def commands(_):
             faster=False,
         )
 
+    with tempfile.TemporaryDirectory() as folder:
+        train = "env", f"NUMBA_CACHE_DIR={folder}/kernels", SLAN, "train", DATA, "--device", "cpu"
+        first, again = (whole_process(*train, "--out", f"{folder}/{n}", repeats=1)[0] for n in "12")
+    report("slan train", again, "the first time, as the kernels compile", first, faster=False)
+
 
 def growth(_):
     model, random = slan_runtime.load("physionet2012", "cpu"), np.random.default_rng(0)
