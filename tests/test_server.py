@@ -137,6 +137,19 @@ def test_only_the_admitted_are_scored_and_a_readmission_starts_afresh(server):
     assert again["risk"] == fresh["risk"]
 
 
+def test_a_large_ward_lists_each_patient_once_with_their_own_risk_and_trend(server):
+    risks = {}
+    for number in range(60):
+        server.post("admissions", admission(name := f"many-{number}"))
+        answer = server.post("measurements", as_json(name, 1, {"HR": 60 + number, "GCS": 9}))
+        risks[name] = answer["patients"][0]["risk"]
+    listed = [own for own in server.get("patients")["patients"] if own["patient"] in risks]
+    assert [(own["patient"], own["risk"]) for own in listed] == sorted(
+        risks.items(), key=lambda pair: -pair[1]
+    )
+    assert all(own["trend"][-1] == [1, round(own["risk"], 4)] for own in listed)
+
+
 def test_the_audit_keeps_each_risk_as_issued_and_a_resend_adds_none(server):
     server.post("admissions", admission("audited"))
     said = [

@@ -28,6 +28,9 @@ from .metrics import Metrics
 
 log = logging.getLogger("slan")
 
+_LISTED_TOGETHER = 25
+"""A large ward is listed in parts, so that the feeds do not wait for the whole."""
+
 
 class Unknown(SlanError):
     """There is no such patient."""
@@ -96,7 +99,12 @@ class Service:
 
     async def overview(self) -> views.Overview:
         ward, card = self.ward, self.ward.card
-        listed = await self.desk.run(self._list)
+        patients = [name for name, _ in await self.desk.run(lambda ward, _: ward.admitted())]
+        found: dict[str, views.Listed] = {}
+        for first in range(0, len(patients), _LISTED_TOGETHER):
+            part = patients[first : first + _LISTED_TOGETHER]
+            found |= await self.desk.run(functools.partial(self._list, part))
+        listed = list(found.values())
         self._drivers.fill_in(listed)
         self._looked.set()
         return views.Overview(
@@ -112,9 +120,12 @@ class Service:
             ward.session.digest,
         )
 
-    def _list(self, ward: LiveWard, now: int) -> list[views.Listed]:
-        listed = []
-        for patient, stay in ward.admitted():
+    def _list(self, patients: list[str], ward: LiveWard, now: int) -> dict[str, views.Listed]:
+        """Each is looked up again, having perhaps been merged, discharged or erased meanwhile."""
+        listed = {}
+        for patient, stay in filter(None, map(ward.latest_stay, patients)):
+            if not ward.is_admitted(stay):
+                continue
             own = views.Listed(**views.current_fields(ward, patient, stay, now, self._stale_after))
             if own.risk is not None:
                 lead = ward.card.task.lead_of(list(own.risks.values()))
@@ -122,7 +133,7 @@ class Service:
                 own.trend = [
                     (round(step.time / HOUR, 2), round(step.risks[lead], 4)) for step in steps
                 ]
-            listed.append(own)
+            listed[patient] = own
         return listed
 
     async def patient(self, patient: str) -> views.Detailed:
