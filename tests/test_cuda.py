@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import SMALL, Quiet, random_predictor, random_steps, slan, train_run
+from support import GRUS, SMALL, Quiet, random_predictor, random_steps, slan, train_run
 from test_scans import AGGREGATIONS, assert_matches_cell
 from test_training import Interrupts, same, weights
 
@@ -22,12 +22,14 @@ from slan_runtime.inference.batches import run_steps
 from slan_runtime.inference.bound import BoundBatch, fastest_binding
 from slan_runtime.inference.inspection import nodes_on_cpu
 from slan_train.fitting.train import resume
+from slan_train.model.encoders import ENCODERS
 from slan_train.runs import Run
 from slan_train.scans.masked import MaskedScan
-from slan_train.scans.packing import next_size
-from slan_train.scans.scan import scan_for
+from slan_train.scans.packing import next_size, pack
+from slan_train.scans.scan import logits, scan_for
 
 CUDA = torch.device("cuda")
+ARCHITECTURES = ["slan", *GRUS, *ENCODERS]
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
 triton = pytest.mark.skipif(
     not importlib.util.find_spec("triton"), reason="Triton is not installed"
@@ -57,6 +59,26 @@ def test_the_kernels_match_the_cell_in_the_interpreter_and_compile_for_sm_80_and
 def test_without_triton_cuda_gets_the_torch_cell(monkeypatch):
     without_triton(monkeypatch)
     assert isinstance(scan_for(CUDA), MaskedScan)
+
+
+def logits_and_gradients(model):
+    """By the route that CUDA takes where it has no kernels."""
+    steps = random_steps([12, 3, 20])
+    batch = pack(steps, steps.stay_bounds[1:] - 1, model.sensors, model.device)
+    found = logits(model, model.members[0], batch, MaskedScan())
+    gradients = torch.autograd.grad(found.sum(), [*model.parameters()], materialize_grads=True)
+    return [tensor.cpu() for tensor in (found, *gradients)]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_tensor_follows_the_models_device(arch):
+    """With "meta" as the other device, a tensor that is made or left elsewhere shows anywhere."""
+    model = random_predictor(arch=arch)
+    expected = logits_and_gradients(model)
+    with torch.device("meta"):
+        torch.testing.assert_close(logits_and_gradients(model), expected)
+    held = [own for part in model.to("meta").modules() for own in vars(part).values()]
+    assert not [own for own in held if isinstance(own, torch.Tensor)]
 
 
 def test_two_processes_train_the_model_that_one_does(cohort, tmp_path):
@@ -135,6 +157,14 @@ def test_the_gpu_scan_gives_the_cells_outputs_and_gradients(aggregation, hidden)
     steps = random_steps([60, 1, 33, 8, 90], sensors=23)
     model = random_predictor(23, aggregation, hidden)
     assert_matches_cell(scan_for(CUDA), model, steps, np.arange(0, 192, 3), CUDA, next_size)
+
+
+@gpu
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_architecture_gives_the_cpus_logits_and_gradients_on_the_gpu(arch):
+    model = random_predictor(arch=arch)
+    expected = logits_and_gradients(model)
+    torch.testing.assert_close(logits_and_gradients(model.to(CUDA)), expected, atol=1e-3, rtol=1e-3)
 
 
 @gpu

@@ -40,7 +40,8 @@ class IpNets(Encoder):
     def forward(self, readings: Readings, stays: int) -> Tensor:
         sensors, time = len(self.mixing), readings.time
         series, count = readings.stay * sensors + readings.sensor, stays * sensors
-        distance = (torch.linspace(0, WINDOW, self._POINTS).to(time) - time[:, None]) ** 2
+        points = torch.linspace(0, WINDOW, self._POINTS, device=time.device)
+        distance = (points - time[:, None]) ** 2
         nearest = _least(distance, series, count)
         excess = distance - nearest[series]
         alpha = nn.functional.softplus(self.bandwidth).repeat(stays)[:, None]
@@ -98,7 +99,8 @@ class Seft(Encoder):
         self.rho = _layers(self._HEADS * hidden, 4 * hidden, hidden)
 
     def forward(self, readings: Readings, stays: int) -> Tensor:
-        stay, which = readings.stay, torch.eye(self.sensors).to(readings.score)[readings.sensor]
+        stay = readings.stay
+        which = torch.eye(self.sensors, device=stay.device)[readings.sensor]
         elements = torch.cat([_waves(readings.time), readings.score[:, None], which], 1)
         counts = stay.bincount(minlength=stays).clamp(min=1)
         whole = _sums(self.psi(elements), stay, stays) / counts[:, None]
@@ -118,7 +120,7 @@ _WAVES = 8
 
 
 def _waves(time: Tensor) -> Tensor:
-    angle = time[..., None] * torch.logspace(0, -2, _WAVES // 2).to(time)
+    angle = time[..., None] * torch.logspace(0, -2, _WAVES // 2, device=time.device)
     return torch.cat([angle.sin(), angle.cos()], -1)
 
 
