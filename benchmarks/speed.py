@@ -74,7 +74,9 @@ def measure_peer(python):
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder) / "stays.npz", x=x, y=dataset.examples.value[:, 0].astype(int))
         said = subprocess.check_output(
-            [python, HERE / "peer.py", "stays.npz"], cwd=folder, stderr=subprocess.DEVNULL
+            ["env", "-u", "GOMP_SPINCOUNT", python, HERE / "peer.py", "stays.npz"],
+            cwd=folder,
+            stderr=subprocess.DEVNULL,
         )
     return json.loads(said.splitlines()[-1])
 
@@ -85,6 +87,11 @@ def training(peer):
     with join_team("cpu"):
         fit.train_epoch()
         epoch, memory = seconds(fit.train_epoch), peak_gigabytes()
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+            try:
+                crowded = seconds(fit.train_epoch, 1)
+            finally:
+                neighbour.kill()
     report(
         "Epoch, H = 64, batch 16",
         epoch,
@@ -93,6 +100,7 @@ def training(peer):
     )
     if peer:
         report("The same", epoch, "PyPOTS GRU-D", peer["epoch"])
+    report("The same beside a busy program", crowded, "alone", epoch, faster=False)
     report("Reading 12,000 stays", reading, "that epoch", epoch, faster=False)
     print(f"Peak memory of reading and training: {memory:.2f} GB")
     fit = physionet_fit("bedside", "cpu")[0]

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -261,3 +262,16 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     with pytest.raises(SlanError, match="more than tensors"):
         Run(tmp_path).checkpoint()
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+def test_the_command_shortens_openmps_spinning_before_torch_loads(tmp_path):
+    environment = {name: own for name, own in os.environ.items() if "OMP_" not in name}
+    done = subprocess.run(
+        [sys.executable, "-m", "slan_cli", "train", "--resume"],
+        cwd=tmp_path,
+        env=environment | {"OMP_DISPLAY_ENV": "verbose"},
+        capture_output=True,
+        text=True,
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {"3000"}
