@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..sheets import Sheet
 from .adapter import Adapter
+from .eicu import Eicu
 from .gesture import Gesture
 from .meds import Meds
 from .mimic3 import Mimic3
@@ -11,7 +12,7 @@ from .mimic3_episodes import Episodes
 from .physionet2012 import PhysioNet2012
 from .physionet2019 import PhysioNet2019
 
-_ADAPTERS = (PhysioNet2012, PhysioNet2019, Mimic3, Episodes, Meds, Gesture)
+_ADAPTERS = (PhysioNet2012, PhysioNet2019, Mimic3, Eicu, Episodes, Meds, Gesture)
 
 
 def for_folder(path: Path) -> type[Adapter] | None:

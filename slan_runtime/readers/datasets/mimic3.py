@@ -1,6 +1,5 @@
 """MIMIC-III's own tables as the benchmarks' 17 variables over the first 48 hours."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute
-import pyarrow.csv
 
 from ...errors import SlanError
 from ...timeline.clock import HOUR
@@ -19,13 +17,13 @@ from ..rows import Rows
 from ..sheets import Sheet, constant
 from . import mimic3_variables as variables
 from .adapter import Adapter
+from .published_tables import ColumnTypes, PublishedTable, find_tables, in_batches
 
 _NEEDED = ("ICUSTAYS", "ADMISSIONS", "PATIENTS", "CHARTEVENTS")
 _DATES = ("intime", "outtime", "dob", "deathtime", "charttime", "storetime")
 _WHOLE = ("subject_id", "hadm_id", "icustay_id", "itemid", "error", "hospital_expire_flag")
 _EVENT = ("hadm_id", "itemid", "charttime", "value")
 _UNUSED = "of other items, stays or hours than the task's"
-_BLOCK_BYTES, _SHEET_ROWS = 1 << 22, 500_000
 
 
 class Mimic3(Adapter):
@@ -43,15 +41,10 @@ class Mimic3(Adapter):
         """Events are read a block at a time, and only the task's few are kept."""
         self._files = _tables(folder)
         self._cohort = self._choose_stays(folder)
-        for table, more in (("CHARTEVENTS", ("storetime", "error")), ("LABEVENTS", ())):
-            kept, path = list[pd.DataFrame](), self._files.get(table)
-            for block in self._blocks(path, (*_EVENT, *more)) if path else ():
-                kept.append(block)
-                if sum(map(len, kept)) >= _SHEET_ROWS:
-                    yield self._measurements(pd.concat(kept), str(path))
-                    kept = []
-            if kept:
-                yield self._measurements(pd.concat(kept), str(path))
+        for name, more in (("CHARTEVENTS", ("storetime", "error")), ("LABEVENTS", ())):
+            if table := self._files.get(name):
+                for events in in_batches(self._blocks(table, (*_EVENT, *more))):
+                    yield self._measurements(events, str(table.path))
 
     def labels(self, given: Sheet | None, rows: Rows) -> LabelTable | None:
         if given is not None:
@@ -68,7 +61,8 @@ class Mimic3(Adapter):
             for name, (first, last) in variables.definitions()["groups"].items():
                 found = codes["icd9_code"].str[:3].between(first, last)
                 frame[name] = found.groupby(codes["hadm_id"]).any().astype(float)
-        table = self.own_labels(self.table(frame.reset_index(drop=True), self._files["ADMISSIONS"]))
+        source = self._files["ADMISSIONS"].path
+        table = self.own_labels(self.table(frame.reset_index(drop=True), source))
         return replace(table, followed=variables.WINDOW, outliers=variables.OUTLIERS)
 
     def _choose_stays(self, folder: Path) -> pd.DataFrame:
@@ -94,22 +88,19 @@ class Mimic3(Adapter):
         )
         return chosen.set_index("hadm_id")
 
-    def _blocks(self, path: Path, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    def _blocks(self, table: PublishedTable, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Each block's wanted rows, with their hours since admission, indexed by line."""
-        items, stays, line = pa.array(_items().index), self._cohort, 2
-        with _opened(path, columns) as reader:
-            for block in reader:
-                block = block.rename_columns(list(columns))
-                wanted = pa.compute.indices_nonzero(pa.compute.is_in(block["itemid"], items))
-                frame = block.take(wanted).to_pandas().set_axis(line + wanted.to_numpy())
-                start = stays["intime"].reindex(frame["hadm_id"]).to_numpy()
-                for column in frame.columns.intersection(_DATES):
-                    frame[column] = _hours(frame[column] - start)
-                frame = frame[frame["charttime"].between(0, variables.WINDOW / HOUR)]
-                self.account.read += len(block) - len(frame)
-                self.account.left_out[_UNUSED][path.name] += len(block) - len(frame)
-                line += len(block)
-                yield frame
+        items = pa.array(_items().index)
+        for line, block in table.blocks(_types(columns)):
+            wanted = pa.compute.indices_nonzero(pa.compute.is_in(block["itemid"], items))
+            frame = block.take(wanted).to_pandas().set_axis(line + wanted.to_numpy())
+            start = self._cohort["intime"].reindex(frame["hadm_id"]).to_numpy()
+            for column in frame.columns.intersection(_DATES):
+                frame[column] = _hours(frame[column] - start)
+            frame = frame[frame["charttime"].between(0, variables.WINDOW / HOUR)]
+            self.account.read += len(block) - len(frame)
+            self.account.left_out[_UNUSED][table.path.name] += len(block) - len(frame)
+            yield frame
 
     def _measurements(self, events: pd.DataFrame, name: str) -> Sheet:
         stays, items = self._cohort.loc[events["hadm_id"]], _items().loc[events["itemid"]]
@@ -135,9 +126,8 @@ def _hours(span: pd.Series) -> pd.Series:
     return span.dt.total_seconds() / 3600
 
 
-def _tables(folder: Path) -> dict[str, Path]:
-    files = [*folder.glob("*.csv.gz"), *folder.glob("*.csv")]
-    return {path.name.partition(".")[0].upper(): path for path in files}
+def _tables(folder: Path) -> dict[str, PublishedTable]:
+    return {name.upper(): table for name, table in find_tables(folder, "MIMIC-III").items()}
 
 
 def _items() -> pd.DataFrame:
@@ -151,27 +141,10 @@ def _items() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=["sensor", "unit"])
 
 
-def _whole(path: Path, *columns: str) -> pd.DataFrame:
-    with _opened(path, columns) as reader:
-        return reader.read_all().rename_columns(list(columns)).to_pandas()
+def _whole(table: PublishedTable, *columns: str) -> pd.DataFrame:
+    return table.whole(_types(columns))
 
 
-@contextlib.contextmanager
-def _opened(path: Path, columns: Sequence[str]) -> Iterator[pa.csv.CSVStreamingReader]:
-    """These columns. The full database has its names in upper case, and the demo in lower."""
+def _types(columns: Sequence[str]) -> ColumnTypes:
     kinds = dict.fromkeys(_DATES, pa.timestamp("s")) | dict.fromkeys(_WHOLE, pa.int64())
-    try:
-        with pa.input_stream(path) as stream:
-            case = str.upper if stream.read(4).isupper() else str.lower
-        types = {case(column): kinds.get(column, pa.string()) for column in columns}
-        with pa.csv.open_csv(
-            path,
-            pa.csv.ReadOptions(block_size=_BLOCK_BYTES),
-            pa.csv.ParseOptions(newlines_in_values=True),
-            pa.csv.ConvertOptions(column_types=types, include_columns=list(types)),
-        ) as reader:
-            yield reader
-    except (pa.ArrowException, OSError) as error:
-        raise SlanError(
-            f"{path} is not that table of MIMIC-III ({error}); copy it again."
-        ) from error
+    return {column: kinds.get(column, pa.string()) for column in columns}
