@@ -96,11 +96,14 @@ def find_stays(
     """The position, or −1, of each (patient, stay) among `patients` and `names`."""
     if (names != "").all() and (stay != "").all():
         if pd.Index(names).is_unique:
-            found = pd.Index(names).get_indexer(stay.categories)[stay.codes]
+            # Codes are compared, since a text for each of millions of rows takes gigabytes.
+            found = pd.Index(names).get_indexer(stay.categories)
+            code_of = patient.categories.get_indexer
+            agree = patient.codes == code_of(pd.Index(patients[found]))[stay.codes]
             # Where a table has no patient column, its stay ids stand in for it.
-            own, other = patients[found], np.asarray(patient)
-            agree = (own == other) | (own == names[found]) | (other == np.asarray(stay))
-            return np.where(agree, found, -1).astype(np.int32)
+            agree |= (patients == names)[found][stay.codes]
+            agree |= patient.codes == code_of(stay.categories)[stay.codes]
+            return np.where(agree, found[stay.codes], -1).astype(np.int32)
         pairs = pd.MultiIndex.from_arrays([patients, names])
         return pairs.get_indexer(pd.MultiIndex.from_arrays([patient, stay])).astype(np.int32)
     index = pd.Index(patients)
