@@ -23,6 +23,7 @@ from ..numbers import number, word
 from ..records import OUTSIDE
 from ..rows import Rows
 from ..sheets import Sheet, constant
+from ..vocabulary import MISSING
 from .adapter import Adapter
 from .published_tables import ColumnTypes, PublishedTable, find_tables, in_batches
 
@@ -174,6 +175,7 @@ class Eicu(Adapter):
         """The stays that have a length, with the columns died_in_unit and died_in_hospital."""
         patients = table.whole(_PATIENT_COLUMNS).drop_duplicates()
         _require_filled(table, patients[_STAY_ID])
+        _require_filled(table, patients["uniquepid"].str.strip().replace("", None))
         repeated = patients[_STAY_ID].duplicated()
         if repeated.any():
             raise SlanError(
@@ -181,13 +183,13 @@ class Eicu(Adapter):
                 "keep one."
             )
 
-        in_unit = _translated(patients["unitdischargestatus"], _DEFINITIONS.died).astype(float)
-        in_hospital = _translated(patients["hospitaldischargestatus"], _DEFINITIONS.died)
+        in_unit = _died(table, patients["unitdischargestatus"])
+        in_hospital = _died(table, patients["hospitaldischargestatus"])
         # A few who died in a unit are listed as leaving the hospital alive, in all of their stays.
         admission = patients["patienthealthsystemstayid"]
         in_any_unit = (in_unit == 1) | admission.isin(admission[in_unit == 1].dropna())
         patients["died_in_unit"] = in_unit
-        patients["died_in_hospital"] = in_hospital.astype(float).mask(in_any_unit, 1)
+        patients["died_in_hospital"] = in_hospital.mask(in_any_unit, 1)
 
         has_length = patients["unitdischargeoffset"] > 0
         if not has_length.any():
@@ -315,6 +317,18 @@ def _translated(words: pd.Series, meanings: Mapping[str, object]) -> pd.Series:
     return words.map(name_key).map({name_key(key): meaning for key, meaning in meanings.items()})
 
 
+def _died(table: PublishedTable, status: pd.Series) -> pd.Series:
+    """1, 0 or NaN for each discharge status. A strange word is refused, as it may hide a death."""
+    died = _translated(status, _DEFINITIONS.died).astype(float)
+    strange = status[died.isna() & ~status.map(name_key).isin(MISSING)]
+    if len(strange):
+        raise SlanError(
+            f"{table.path}, line {strange.index[0]}: {strange.iloc[0]!r} is no {status.name}; "
+            f"leave it empty or use one of: {listing(_DEFINITIONS.died)}."
+        )
+    return died
+
+
 def _apache_risks(table: PublishedTable, column: str) -> pd.Series:
     """APACHE IVa's predictions by stay id. The table also has version IV, and −1 for unknown."""
     results = table.whole({_STAY_ID: _NUMBER, "apacheversion": _TEXT, column: _NUMBER})
@@ -324,7 +338,7 @@ def _apache_risks(table: PublishedTable, column: str) -> pd.Series:
 
 def _has_stay_id(table: PublishedTable) -> bool:
     with contextlib.suppress(SlanError):  # A damaged table is reported when it is read.
-        return _STAY_ID in map(str.lower, table.header())
+        return _STAY_ID in table.header()
     return False
 
 

@@ -29,18 +29,21 @@ class PublishedTable:
     database: str
     """The database's name, for messages."""
 
-    def header(self) -> list[str]:
-        """The names of the columns, as the file spells them."""
+    def header(self) -> dict[str, str]:
+        """Each column's plain lower-case name, and how the file spells it."""
         try:
             with self._open() as stream:
                 top = stream.read(_HEADER_BYTES).decode("utf-8-sig", "replace")
-            return next(csv.reader(top.splitlines()), [])
+            names = next(csv.reader(top.splitlines()), [])
         except (pa.ArrowException, OSError, csv.Error) as error:
             raise self._refusal(error) from error
+        return {name.strip().lower(): name for name in names}
 
     def blocks(self, types: ColumnTypes) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield a few megabytes of rows at a time, each with the line number of its first row."""
-        spelling = {name.lower(): name for name in self.header()}
+        spelling = self.header()
+        if len(spelling) < 2:
+            raise self._refusal("its first line is not the columns' names with commas between")
         if missing := [column for column in types if column not in spelling]:
             raise self._refusal(f"it has no column {listing(missing)}")
         spelt = {spelling[column]: kind for column, kind in types.items()}
