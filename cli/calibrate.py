@@ -18,11 +18,13 @@ def calibrate(
     stays: options.Stays = None,
     site: options.Site = None,
     task: options.Task = None,
+    alert_budget: options.AlertBudget = None,
     out: Annotated[Path, typer.Option(help="The new model file.")] = Path("slan_calibrated.onnx"),
     device: options.Device = "auto",
 ) -> None:
     """Refit calibration and alert thresholds on a site's own data, without retraining."""
     from slan_runtime.evaluation.recalibrate import recalibrate
+    from slan_runtime.inference.card import few_events
     from slan_runtime.model import Model, model_bytes
     from slan_runtime.readers.tables import Reader
     from slan_runtime.timeline.account import Account
@@ -33,7 +35,7 @@ def calibrate(
     records = Reader(loaded.schema, account, site).records(
         data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
-    content, report = recalibrate(model_bytes(model), loaded, records, account)
+    content, report = recalibrate(model_bytes(model), loaded, records, account, alert_budget)
     note(*account.lines())
     # This raises unless the new file passes its self-check.
     card = Model(content, "The calibrated model", "cpu").card
@@ -42,11 +44,12 @@ def calibrate(
     before, after = report["before"], report["after"]
     observed = f", of which {after['prevalence']:.1%} had the outcome" * (not card.task.parts)
     print(f"Wrote {out}. On {after['stays']:,} held-out stays{observed}:")
+    note(*filter(None, [few_events(after["events"])]))
     titles = {"mean_risk": "mean risk"} | FIGURES
     print_table(
         ("figure", "before", "after"),
         [(t, f"{before[n]:.3f}", f"{after[n]:.3f}") for n, t in titles.items() if n in after],
     )
-    print(*card.result_lines()[len(card.metrics) :], sep="\n")
+    print(*card.alert_lines(), sep="\n")
     if card.provenance.simulated:
         print(SIMULATED)

@@ -77,6 +77,8 @@ def evaluate(
 
 
 def _print_trail(result: dict[str, Any]) -> None:
+    from slan_runtime.reports import wording
+
     print(
         printable(
             f"The risks of {result['task']}, as issued by "
@@ -95,6 +97,8 @@ def _print_trail(result: dict[str, Any]) -> None:
             + (lead.format(*own["lead_hours"]) if own["lead_hours"] else "")
             + "."
         )
+    if wording.has_few_events(result):
+        print(wording.FEW)
 
 
 def _print_figures(result: dict[str, Any]) -> None:
@@ -114,26 +118,29 @@ def _print_figures(result: dict[str, Any]) -> None:
 
 
 def _print(result: dict[str, Any]) -> None:
+    from slan_runtime.reports import wording
+
     _print_figures(result)
     _breakdown("group", result["subgroups"], _IN_BREAKDOWNS)
     _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
     print()
-    line = (
-        "Alert {name}{0} from a risk of {threshold:.1%}: sensitivity {sensitivity:.0%}, precision "
-        "{precision:.0%}, {per_100_patient_days:.1f} per 100 patient-days."
-    )
+    output = "".join(f" for {first['output']}" for first in result["outputs"][:1])
     for alert in result["alerts"]:
-        print(
-            printable(
-                line.format(
-                    "".join(f" for {own['output']}" for own in result["outputs"][:1]), **alert
-                )
-            )
-        )
+        rates = "sensitivity {sensitivity:.0%}, precision {precision:.0%}".format(**alert)
+        line = f"Alert {alert['name']}{output} from a risk of {alert['threshold']:.1%}: {rates}."
+        print(printable(line))
+    if (events := result["by_event"]) and events["alerts"]:
+        print("\nBy event, over whole stays:")
+        print_table(*wording.event_table(events))
+        print(*wording.event_notes(events), "", sep="\n")
+    if result["order"]:
+        print(printable(wording.order_line(result["order"])))
     differences = [
         printable("{sensor} differs: {how}.".format(**row)) for row in result["differences"]
     ]
     print(*differences or ["No input differs markedly from training."], sep="\n")
+    if wording.has_few_events(result):
+        print(wording.FEW)
     if result["simulated"]:
         print(SIMULATED)
 
@@ -149,8 +156,10 @@ def _breakdown(key: str, rows: list[dict[str, Any]], names: Sequence[str]) -> No
 
 
 def _cell(row: dict[str, Any], name: str) -> str:
-    return (
-        "{:.3f} ({:.3f}-{:.3f})".format(row[name], *row["intervals"][name])
-        if name in row
-        else "too few"
+    from slan_runtime.reports.wording import marked
+
+    if name not in row:
+        return "too few"
+    return marked(
+        "{:.3f} ({:.3f}-{:.3f})".format(row[name], *row["intervals"][name]), row["events"]
     )

@@ -11,7 +11,7 @@ def info(
     import msgspec
 
     import slan_runtime
-    from slan_runtime.inference.card import describe_steps
+    from slan_runtime.inference.card import KEEPS_ORDER, describe_steps
 
     loaded = slan_runtime.load(model, "cpu")
     card, origin = loaded.card, loaded.card.provenance
@@ -29,18 +29,21 @@ def info(
         *([f"Data: {origin.credit}."] if origin.credit else []),
         *card.cohort.lines(),
         *card.result_lines(),
+        *([KEEPS_ORDER] if card.keeps_order else []),
         *card.limits,
         f"Digest: {loaded.session.digest}",
     ]
     print(*map(printable, lines), "", sep="\n")
     print_table(
-        ("input", "kind", "unit", "valid values", "also called"),
+        ("input", "kind", "unit", "valid values", "normal", "worse", "also called"),
         (
             (
                 s.name,
                 "static" if s.static else "series",
                 s.unit,
                 s.valid_values(),
+                s.show_normal(),
+                s.worse or "",
                 ", ".join(s.aliases),
             )
             for s in card.sensors

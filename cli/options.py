@@ -53,6 +53,14 @@ Epochs = Annotated[int | None, typer.Option(help="Passes over the training stays
 Window = Annotated[float | None, typer.Option(help="Hours from admission that the model covers.")]
 Horizon = Annotated[float | None, typer.Option(help="Count only an event within this many hours.")]
 Gap = Annotated[float | None, typer.Option(help="Ignore this many hours before the event.")]
+AlertBudget = Annotated[
+    float | None,
+    typer.Option(
+        min=0.01,
+        max=99,
+        help="The percentage of hours under a high alert, where the outcome does not follow.",
+    ),
+]
 Include = Annotated[
     list[str] | None, typer.Option(help="Use only these inputs; * matches anything. Repeatable.")
 ]

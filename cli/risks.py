@@ -12,12 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from slan_runtime.inference.drivers import recent_hours
 from slan_runtime.inference.scores import Scores
 from slan_runtime.reports.text import inert, printable
 
 from .console import SIMULATED, print_columns, print_table
 
 _BAR = 20
+_TEXT_COLUMNS = ["patient", "stay", "outcome", "rule", "cautions", "drivers"]
 _LEVELS = np.array(list("▁▂▃▄▅▆▇█"))
 
 
@@ -62,35 +64,26 @@ class Printer:
             for name in shown.columns
             if name.startswith("risk_")
         }
+        for name in ("rule", "cautions"):
+            if (shown[name] != "").any():
+                parts[name] = _each(shown[name], printable)
         first = self._columns is None
-        print_columns(columns | parts, right=("hours", "risk", "spread", *parts), with_header=first)
+        numbers = [name for name in shown.columns if name.startswith(("hours", "risk", "spread"))]
+        print_columns(columns | parts, right=[*map(printable, numbers)], with_header=first)
         self._columns = list(columns)
 
-        for stay, drivers in enumerate(_drivers(scores)) if self.explain else ():
-            if lines := [
-                (f"{100 * d['effect']:+.1f}", d["sensor"], d["shown"], f"{d['hours']:.2f}")
-                for d in drivers
-            ]:
-                print(
-                    "\nWhat moves the latest risk of "
-                    f"{printable(scores.name(stay))}, in percentage points:"
-                )
-                print_table(
-                    ("effect", "input", "latest value", "hours"), lines, right=("effect", "hours")
-                )
+        for stay in range(len(scores.stays)) if self.explain else ():
+            _print_drivers(scores, stay)
         if scores.card.provenance.simulated and first:
             print(SIMULATED)
 
     def _csv(self, scores: Scores) -> None:
         result = scores.table(last=self.last)
         if self.explain:
-            cells = [
-                "; ".join(f"{d['sensor']} {d['shown']} ({d['effect']:+.3f})" for d in own)
-                for own in _drivers(scores)
-            ]
+            cells = ["; ".join(map(_in_a_cell, own)) for own in _drivers(scores)]
             result["drivers"] = pd.Series(cells, None if self.last else scores.latest, "str")
         quoted = False
-        for name in result.columns.intersection(["patient", "stay", "outcome", "drivers"]):
+        for name in result.columns.intersection(_TEXT_COLUMNS):
             text = result[name].astype("category")
             cells = [inert(cell) for cell in text.cat.categories]
             quoted |= any("," in cell or '"' in cell for cell in cells)
@@ -132,6 +125,37 @@ def _percent(column: pd.Series) -> list[str]:
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:
     """The strongest of each stay."""
     return map(scores.strongest, range(len(scores.stays)))
+
+
+def _in_a_cell(driver: dict[str, Any]) -> str:
+    return (
+        f"{driver['sensor']} {driver['worst_shown'] or driver['shown']} ({driver['effect']:+.3f})"
+    )
+
+
+def _print_drivers(scores: Scores, stay: int) -> None:
+    name = printable(scores.name(stay))
+    headings = {
+        "effect": f"What moves the latest risk of {name}, in points against normal values:",
+        "change": f"What has moved it in the last {recent_hours(scores.card):g} h:",
+        "measuring": "What the mere fact of measuring says:",
+    }
+    for effect, heading in headings.items():
+        lines = [
+            (
+                f"{100 * driver[effect]:+.1f}",
+                driver["sensor"],
+                "{shown} at {hours:.1f} h".format(**driver),
+                "{worst_shown} at {worst_hours:.1f} h".format(**driver)
+                if driver["worst_shown"]
+                else "",
+                driver["normal"],
+            )
+            for driver in scores.strongest(stay, effect)
+        ]
+        if lines:
+            print(f"\n{heading}")
+            print_table(("points", "input", "latest", "worst", "normal"), lines, right=("points",))
 
 
 def _spark(risk: np.ndarray) -> str:

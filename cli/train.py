@@ -23,6 +23,14 @@ def train(
     window: options.Window = None,
     horizon: options.Horizon = None,
     gap: options.Gap = None,
+    adverse: Annotated[
+        bool | None,
+        typer.Option(
+            help="Whether a sicker patient is more likely to have the outcome. "
+            "[default: as the data shows]"
+        ),
+    ] = None,
+    alert_budget: options.AlertBudget = None,
     split_by: Annotated[
         Literal["random", "date"] | None,
         typer.Option(help="date trains on the earliest patients and tests on the latest."),
@@ -61,6 +69,8 @@ def train(
             "window": window,
             "horizon": horizon,
             "gap": gap,
+            "adverse": adverse,
+            "alert_budget": alert_budget,
             "split": split_by,
             "include": include,
             "exclude": exclude,

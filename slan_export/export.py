@@ -50,7 +50,7 @@ def export(run: Run, out: Path) -> float:
 
 def _expectation(predictor: Predictor, schema: Schema) -> EmbeddedStay:
     stay = embedded_stay(predictor, schema)
-    values, _ = stay.dense(np.arange(len(stay.time)), predictor.sensors)
+    values, *_ = stay.dense(np.arange(len(stay.time)), predictor.sensors)
     results = run_steps(Reference(predictor), stay)
     return EmbeddedStay(
         values.tolist(),

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from slan_runtime.inference.batches import run_steps
+from slan_runtime.inference.manifest import SCATTER
 from slan_runtime.inference.session import Session, State
 from slan_runtime.timeline.steps import Steps
 from slan_train.model.predictor import Predictor
@@ -20,18 +21,25 @@ class Reference:
         self.results = model.outputs
 
     def new_state(self, batch: int) -> State:
-        return [tensor.numpy() for tensor in self._model.new_state(batch).values()]
+        state = self._model.new_state(batch)
+        return [tensor.numpy() for name, tensor in state.items() if name != SCATTER]
 
     @torch.no_grad()
     def step(
-        self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
+        self,
+        values: np.ndarray,
+        mask: np.ndarray,
+        dt: np.ndarray,
+        static: np.ndarray,
+        scatter: np.ndarray,
+        state: State,
     ) -> tuple[list[np.ndarray], State]:
-        tensors = [
-            torch.tensor(a) if a.dtype == bool else torch.tensor(a).double()
-            for a in (values, mask, dt, static, *state)
-        ]
+        arrays = [values, mask, dt, static, *state]
+        if self._model.reads_sides:
+            arrays.append(scatter)
+        tensors = [torch.tensor(a) if a.dtype == bool else torch.tensor(a).double() for a in arrays]
         outputs = [tensor.numpy() for tensor in self._model(*tensors)]
-        return outputs[: len(self.results)], outputs[len(self.results) :]
+        return outputs[: len(self.results)], outputs[len(self.results) :][: len(state)]
 
 
 def differences(session: Session, model: Predictor, steps: Steps) -> dict[str, float]:

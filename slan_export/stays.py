@@ -1,5 +1,7 @@
 """Synthetic stays that exercise every input of a model, for checks that need no patient data."""
 
+import dataclasses
+
 import numpy as np
 
 from slan_runtime.schema.sensors import Schema
@@ -21,13 +23,10 @@ def ragged_stays(model: Predictor, schema: Schema, count: int = 24) -> Steps:
     random = np.random.default_rng(1)
     lengths = np.geomspace(1, 200, count).round().astype(int)
     density = np.repeat(random.uniform(0.03, 0.6, count), lengths)
-    return _fill(
-        model,
-        schema,
-        lengths,
-        random.random((lengths.sum(), model.sensors)) < density[:, None],
-        random,
-    )
+    mask = random.random((lengths.sum(), model.sensors)) < density[:, None]
+    steps = _fill(model, schema, lengths, mask, random)
+    straddles = np.array(schema.follows_latest)[steps.sensor] & (random.random(mask.sum()) < 0.1)
+    return dataclasses.replace(steps, scatter=np.float32(0.05) * np.abs(steps.value) * straddles)
 
 
 def _fill(
@@ -38,7 +37,7 @@ def _fill(
     random: np.random.Generator,
 ) -> Steps:
     bounds = offsets(lengths)
-    spans = milliseconds(model.window) * random.uniform(0.5, 1.5, len(lengths))
+    spans = milliseconds(model.time_scale) * random.uniform(0.5, 1.5, len(lengths))
     time = np.concatenate(
         [np.sort(random.uniform(0, s, n)) for s, n in zip(spans, lengths, strict=True)]
     )
@@ -51,7 +50,15 @@ def _fill(
     static[bounds[:-1]] = np.nan
     values = _typical(model.series.scaling, len(mask), random)
     sensors = mask.nonzero()[1].astype(np.int32)
-    return Steps(bounds, time.astype(np.int64), static, offsets(mask.sum(1)), sensors, values[mask])
+    return Steps(
+        bounds,
+        time.astype(np.int64),
+        static,
+        offsets(mask.sum(1)),
+        sensors,
+        values[mask],
+        np.zeros(len(sensors), np.float32),
+    )
 
 
 def _typical(scaling: Scaling, count: int, random: np.random.Generator) -> np.ndarray:

@@ -25,7 +25,7 @@ from slan_runtime.timeline.splits import Split
 from .model.predictor import Predictor
 from .settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 RUNS = Path("runs")
 
 T = TypeVar("T")
@@ -74,13 +74,17 @@ class Run:
         return (self.folder / "card.json").exists()
 
     @property
+    def format(self) -> object:
+        return self._read("settings.json", dict).get("format")
+
+    @property
     def settings(self) -> Settings:
-        stored = self._read("settings.json", dict)
-        if stored.get("format") != FORMAT:
+        if self.format not in range(1, FORMAT + 1):
             raise SlanError(
-                f"{self.folder} has format {stored.get('format')}, not {FORMAT}; upgrade slan."
+                f"{self.folder} has format {self.format}, and this version of slan reads formats "
+                f"up to {FORMAT}; upgrade slan."
             )
-        return msgspec.convert(stored["settings"], Settings)
+        return msgspec.convert(self._read("settings.json", dict)["settings"], Settings)
 
     @property
     def card(self) -> Card:

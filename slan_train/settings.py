@@ -25,6 +25,7 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Chance = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
+Percent = Annotated[float, msgspec.Meta(gt=0, lt=100)]
 Seed = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
@@ -47,6 +48,10 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     resolution: NotNegative | None = None
     split: Literal["random", "date"] = "random"
     split_seed: Seed = 0
+    adverse: bool | None = None
+    """Whether a sicker patient is more likely to have the outcome."""
+    alert_budget: Percent | None = None
+    """The percentage of hours under a high alert, among those that the outcome does not follow."""
     remove_outliers: bool = False
     """Where a data set's published recipe does: the model's ranges then come from quantiles."""
     include: tuple[str, ...] = ()
@@ -79,6 +84,10 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     drop_static: Chance = 0
     monitored: Share = 0
     """The share of stays whose frequent readings are repeated, as a monitor would send them."""
+    joined: Share = 0
+    """The share of stays that lose their first hours, as when a feed starts in a stay's middle."""
+    prolonged: Share = 0
+    """The share of stays whose first hours are repeated before them, as in a long stay."""
     shift_steps: bool = False
     seed: Seed = 2024
 
@@ -91,7 +100,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     data: DataSettings = DataSettings()
     sources: Sources = Sources()
     if_changing: Settings | None = None
-    """What applies instead, should the labels turn out to change over time."""
+    """What applies instead, should the outcome turn out to be rolling."""
 
     def __post_init__(self) -> None:
         self.training_for(SMALL), self.training_for(LARGE)

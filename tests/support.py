@@ -136,4 +136,5 @@ def random_steps(lengths, sensors=5, density=0.4, seed=0):
         offsets(mask.sum(1)),
         mask.nonzero()[1].astype(np.int32),
         values,
+        np.zeros_like(values),
     )

@@ -17,7 +17,7 @@ from slan_runtime.inference.batches import run_steps
 from slan_runtime.readers.tables import Reader
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import HOUR
-from slan_runtime.timeline.cohort import Moments
+from slan_runtime.timeline.forks import Moments
 
 COLUMNS = ["time", "sensor", "value", "status", "available"]
 ANCHOR = (0.0, "Temp", 37.0, "final", 0.0)

@@ -11,7 +11,7 @@ from support import random_predictor, random_steps, save, settings_for, slan
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import HOUR
-from slan_runtime.timeline.cohort import Snapshots
+from slan_runtime.timeline.snapshots import Snapshots
 from slan_runtime.timeline.splits import Split
 from slan_runtime.timeline.steps import Steps
 from slan_train.baselines.summaries import summaries

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import SlanError
-from ..inference.card import NO_ALERT
+from ..inference.alerts import LEVELS
 from ..readers.labels import LabelTable
 from ..readers.stays import StayTable, numbered
 from ..readers.tables import Reader, SiteFile, Table
@@ -24,7 +24,6 @@ from ..timeline.labels import Labels, Task
 from ..timeline.measurements import Measurements
 from ..ward.store import Store
 from . import metrics
-from .calibration import SENSITIVITIES
 from .results import Judge, Result
 
 _SCHEMA = Schema([Sensor("risk")])
@@ -101,8 +100,9 @@ def evaluate_trail(
     table.require_fits(task, account)
     own = table.attach(cohort, np.zeros(len(table.value), np.int8), account)
     excluded = Counter[str]()
-    task.examples(cohort, own, [task.window], excluded)
-    examples = task.examples(cohort, own, task.hours)
+    if not task.horizon:
+        task.examples(cohort, own, [task.window], excluded)
+    examples = task.examples(cohort, own, task.judged_hours)
     latest = (
         count_up_to(
             issues["stay"].to_numpy(), issues["at"].to_numpy(), examples.stay, examples.time
@@ -124,7 +124,7 @@ def evaluate_trail(
     )
     if metrics.has_both_classes(examples.value[given]):
         result |= Judge(
-            task, examples[given], risk[given], cohort.stays.patient, own.timed
+            task, examples[given], risk[given], cohort.stays.patient, task.is_rolling(own)
         ).overall()
     else:
         account.note("There is no AUROC: the stays at risk at the reported hours lack one outcome.")
@@ -143,8 +143,8 @@ def _lead_times(trail: _Trail, cohort: Cohort, labels: Labels) -> list[Result]:
     until = event.reindex(issues["stay"]).to_numpy()
     earliest = until - (milliseconds(trail.task.horizon) if trail.task.horizon else 2 * NEVER)
     timely = (issues["at"] < until) & ((issues["at"] >= earliest) | (until == NEVER))
-    for rank, name in enumerate(SENSITIVITIES):
-        alerts = issues[timely & ~issues["alert"].isin([NO_ALERT, *list(SENSITIVITIES)[:rank]])]
+    for level, name in enumerate(LEVELS[1:], 1):
+        alerts = issues[timely & issues["alert"].isin(LEVELS[level:])]
         first = alerts[run_starts(alerts["stay"].to_numpy())].set_index("stay")["at"]
         caught = first[positive[first.index].to_numpy()]
         lead = ((event[caught.index] - caught) / HOUR)[event[caught.index] != NEVER]

@@ -1,13 +1,12 @@
-"""From a model's logits to probabilities and alert thresholds."""
+"""From a model's logits to probabilities."""
 
 import numpy as np
 
-from ..inference.card import Alert, Calibration
+from ..inference.card import Calibration
 from ..timeline.labels import Examples, Task
 from .logistic import WEAK_PULL, logistic_fit, logit, sigmoid, softmax, softmax_fit
 from .utility import Stakes
 
-SENSITIVITIES = {"watch": 0.8, "high": 0.5}
 _PULL = 5.0
 """About the weight of forty stays: it steadies a fit on a small sample, and is soon outweighed."""
 
@@ -21,7 +20,7 @@ def calibrate(
 ) -> Calibration:
     """Platt scaling of each output, or for classes one temperature and a shift each.
 
-    The fit is drawn towards the `prior`, if there is reason to expect one.
+    The fit is drawn towards the `prior`, if there is reason to expect one. It has no alerts yet.
     """
     # A stay's several hours are far from independent, so together they count about once.
     outcome, weight = examples.value, len(np.unique(examples.stay)) / len(examples)
@@ -30,8 +29,7 @@ def calibrate(
     fitted = fit(logits, outcome, weight, centre, _PULL if prior else WEAK_PULL)
     scale, shift = map(tuple, fitted.astype(np.float32).tolist())
     risk = calibrated(logits, Calibration(scale, shift, ()), task)[:, 0]
-    alerts = _alerts(risk, outcome[:, 0]) if outcome[:, 0].any() and not task.exclusive else ()
-    return Calibration(scale, shift, alerts, stakes.best_threshold(risk) if stakes else None)
+    return Calibration(scale, shift, (), stakes.best_threshold(risk) if stakes else None)
 
 
 def uncalibrated(task: Task) -> Calibration:
@@ -68,20 +66,3 @@ def _temperature(
     target = outcome * (1 - doubt) + (1 - outcome) * doubt / (classes - 1)
     slope, *shift = softmax_fit(logits, target, weight, np.append(centre[0, 0], centre[1]), pull)
     return np.array([[max(slope, 0)] * classes, shift if slope > 0 else np.log(target.mean(0))])
-
-
-def alert_rates(risk: np.ndarray, outcome: np.ndarray, threshold: float) -> tuple[float, float]:
-    """Sensitivity and precision."""
-    hits = float(outcome[risk >= threshold].sum())
-    return hits / max(float(outcome.sum()), 1), hits / max(int((risk >= threshold).sum()), 1)
-
-
-def _alerts(risk: np.ndarray, outcome: np.ndarray) -> tuple[Alert, ...]:
-    alerts = []
-    for name, sensitivity in SENSITIVITIES.items():
-        # Rounded down, so that the file holds no patient's own risk.
-        threshold = float(
-            np.floor(np.quantile(risk[outcome == 1], 1 - sensitivity, method="lower") * 1e4) / 1e4
-        )
-        alerts.append(Alert(name, threshold, *alert_rates(risk, outcome, threshold)))
-    return tuple(alerts)

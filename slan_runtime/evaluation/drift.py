@@ -7,7 +7,7 @@ import numpy as np
 from ..inference.card import Card, Profile
 from ..schema.sensors import Schema
 from ..timeline.clock import HOUR
-from ..timeline.cohort import Moments
+from ..timeline.forks import Moments
 from ..timeline.steps import Steps
 
 _FEWEST = 30

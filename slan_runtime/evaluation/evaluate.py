@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..errors import SlanError
-from ..inference.batches import run_steps
+from ..inference.card import Card
 from ..model import Model
 from ..readers.records import Records
 from ..schema.sensors import Schema
@@ -18,8 +18,11 @@ from ..timeline.labels import Labels
 from ..timeline.splits import Split
 from ..timeline.steps import build_steps
 from . import drift, metrics
-from .calibration import alert_rates
+from .by_event import by_event
+from .news2 import News2
+from .order_check import check_order
 from .results import Judge, Result
+from .thresholds import alert_rates
 from .trial import SiteData, Trial
 from .utility import Stakes
 
@@ -30,8 +33,6 @@ _AGES = {
     "80 and over": (80, np.inf),
 }
 _FEWEST_PER_CLASS = 5
-_QUIET_SHARE = 1 / 12
-"""Of the window: after this long below a threshold, crossing it is a new alert."""
 
 
 def evaluate(
@@ -60,11 +61,13 @@ def evaluate(
     examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]
 
     task, threshold = model.card.task, model.card.calibration.utility_threshold
-    judge = Judge(task, examples, trial.risk, site.cohort.stays.patient, labels.timed)
+    judge = Judge(task, examples, trial.risk, site.cohort.stays.patient, task.is_rolling(labels))
     overall, last = judge.overall(), judge.last
     if threshold is not None and (stakes := Stakes.of(table.gain, labels, examples)):
         overall["utility"] = stakes.utility(trial.risk[:, 0], threshold)
         overall["intervals"]["utility"] = stakes.interval(trial.risk[:, 0], threshold)
+    news2 = News2.of(records, site.cohort) if model.card.adverse else None
+    events = None if task.exclusive else by_event(model, site.cohort, labels, news2)
     return {
         "task": task.describe(),
         "kind": task.kind,
@@ -81,7 +84,9 @@ def evaluate(
             _beside(name, score[examples.row], trial, last, patient)
             for name, score in table.scores(compare).items()
         ],
-        **_on_the_ward(model, site.cohort, labels, trial),
+        "alerts": _alerts(model.card, trial, events) if events else [],
+        "by_event": events,
+        **_inputs(model, site.cohort, labels),
         "includes_training_patients": site.same_patients and split == "all",
         "simulated": model.card.provenance.simulated,
     }
@@ -109,42 +114,35 @@ def _beside(
     if metrics.has_both_classes(outcome):
         bounds = metrics.intervals(outcome, score[rows], patient[rows], ranking_only=True)
         result |= metrics.ranking(outcome, score[rows]) | {"intervals": bounds}
+        result["events"] = metrics.count_events(outcome, trial.examples.stay[rows])
         result["model"] = metrics.ranking(outcome, trial.risk[rows, 0])
     return result
 
 
-def _on_the_ward(model: Model, cohort: Cohort, labels: Labels, trial: Trial) -> Result:
-    """Alerts and charting, over every step of the time at risk."""
-    card = model.card
-    moments = card.task.examples(cohort, labels, card.task.every_hour)
-    steps = build_steps(
-        cohort.as_arrived(moments), len(cohort.stays), model.schema, model.resolution
-    )
-    risk, days = run_steps(model.session, steps)["risk"][:, 0], drift.days_covered(moments)
-    ok, stay = card.status(steps.time, steps.sensors_seen) == 0, steps.stay_of_step
+def _alerts(card: Card, trial: Trial, events: Result) -> list[Result]:
+    """Each level or above, as scoring shows it: over the judged hours, and by event."""
+    results = []
+    for level, alert in enumerate(card.calibration.alerts, 1):
+        rates = alert_rates(trial.shown.level >= level, trial.examples.value[:, 0])
+        results.append(
+            Result(threshold=alert.threshold, sensitivity=rates[0], precision=rates[1])
+            | events["alerts"][level - 1]
+        )
+    return results
 
-    alerts = []
-    for alert in card.calibration.alerts:
-        above = np.flatnonzero(ok & (risk >= alert.threshold))
-        continues = stay[above[1:]] == stay[above[:-1]]
-        quiet = steps.time[above[1:]] - steps.time[above[:-1] + 1]
-        new = (
-            len(above) - (continues & (quiet < milliseconds(card.task.window * _QUIET_SHARE))).sum()
-        )
-        sensitivity, precision = alert_rates(
-            trial.risk[:, 0], trial.examples.value[:, 0], alert.threshold
-        )
-        alerts.append(
-            {
-                "name": alert.name,
-                "threshold": alert.threshold,
-                "sensitivity": sensitivity,
-                "precision": precision,
-                "per_100_patient_days": float(100 * new / days),
-            }
-        )
-    differing = drift.differences(card, drift.profiles(steps, model.schema, moments), days)
+
+def _inputs(model: Model, cohort: Cohort, labels: Labels) -> Result:
+    """How the charting within the window differs from training, and how the order is kept."""
+    task = model.card.task
+    moments = task.examples(cohort, labels, task.every_hour)
+    readings = cohort.as_arrived(moments)
+    steps, early = (
+        build_steps(rows, len(cohort.stays), model.schema, model.resolution)
+        for rows in (readings, readings[readings.time <= milliseconds(task.hours[2])])
+    )
+    here = drift.profiles(steps, model.schema, moments)
+    differing = drift.differences(model.card, here, drift.days_covered(moments))
     return {
-        "alerts": alerts,
         "differences": [{"sensor": name, "how": how} for name, how in differing],
+        "order": check_order(model.session, early if len(early.time) else steps),
     }

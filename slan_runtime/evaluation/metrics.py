@@ -29,9 +29,29 @@ def has_both_classes(outcome: np.ndarray, fewest: int = 1) -> bool:
     return bool(np.any(np.minimum(positives, len(outcome) - positives) >= fewest))
 
 
-def headline_rows(examples: Examples, timed: bool) -> np.ndarray:
-    """The examples of the last hour that has both outcomes; all of them, for labels that change."""
-    for time in [] if timed else np.unique(examples.time)[::-1]:
+def count_events(outcome: np.ndarray, stay: np.ndarray) -> int:
+    """How many stays a figure rests on: those with the rarer class, of the rarest output."""
+    columns = outcome.reshape(len(stay), -1).T
+    counts = (min(_stays_per_class(column, stay)) for column in columns)
+    return min(filter(None, counts), default=0)
+
+
+def beats_chance(outcome: np.ndarray, score: np.ndarray, stay: np.ndarray) -> bool:
+    """For one output, by the Mann-Whitney test at 2.5%. A stay's several hours count once."""
+    negatives, positives = _stays_per_class(outcome, stay)
+    if not (negatives and positives):
+        return False
+    error = np.sqrt((negatives + positives + 1) / (12 * negatives * positives))
+    return bool(ranking(outcome, score)["auroc"] > 0.5 + 1.96 * error)
+
+
+def _stays_per_class(outcome: np.ndarray, stay: np.ndarray) -> list[int]:
+    return [len(np.unique(stay[outcome == value])) for value in (0, 1)]
+
+
+def headline_rows(examples: Examples, rolling: bool) -> np.ndarray:
+    """The examples of the last hour that has both outcomes; all of them, for a rolling outcome."""
+    for time in [] if rolling else np.unique(examples.time)[::-1]:
         if has_both_classes(examples.value[examples.time == time]):
             return examples.time == time
     return np.ones(len(examples), bool)

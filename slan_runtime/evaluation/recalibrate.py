@@ -5,20 +5,23 @@ import onnx
 from msgspec.structs import replace
 
 from ..errors import SlanError
+from ..inference.alerts import meaningful
 from ..inference.manifest import seal
+from ..inference.risks import assess
 from ..model import Model
 from ..readers.records import Records
 from ..readers.vocabulary import same_outcome
 from ..timeline.account import Account
 from ..timeline.splits import Split
 from .calibration import calibrate, calibrated
-from .metrics import figures, headline_rows, intervals
+from .metrics import beats_chance, count_events, figures, headline_rows
+from .thresholds import Hourly, choose_alerts
 from .trial import SiteData, Trial
 from .utility import Stakes
 
 
 def recalibrate(
-    content: bytes, model: Model, records: Records, account: Account
+    content: bytes, model: Model, records: Records, account: Account, budget: float | None = None
 ) -> tuple[bytes, dict[str, dict[str, float]]]:
     """The new file, and the figures before and after on the patients that the fit did not see."""
     site, card = SiteData.of(model, records, account), model.card
@@ -31,9 +34,9 @@ def recalibrate(
     stakes = Stakes.of(records.require_labels().gain, labels, fitting.examples)
     calibration = calibrate(fitting.logit, fitting.examples, card.task, card.calibration, stakes)
 
-    patient = site.cohort.stays.patient[fitting.examples.stay]
-    ranked = intervals(fitting.examples.value, fitting.risk, patient, ranking_only=True)
-    if ranked["auroc"][0] <= 0.5 or not any(calibration.scale):
+    outputs = zip(fitting.examples.value.T, fitting.risk.T, strict=True)
+    ranks_well = any(beats_chance(*output, fitting.examples.stay) for output in outputs)
+    if not ranks_well or not any(calibration.scale):
         raise SlanError(
             "On these patients the model does not clearly rank better than chance, so its risks "
             "cannot be calibrated. Check the labels with `slan evaluate`."
@@ -45,11 +48,21 @@ def recalibrate(
     def risk(logit: np.ndarray) -> np.ndarray:
         return calibrated(logit, calibration, card.task)
 
-    last = headline_rows(held_out.examples, site.labels.timed)
+    if not card.task.exclusive:
+        hours = card.task.examples(site.cohort, labels, card.task.every_hour)
+        bedside = site.cohort.in_one_pass(hours, model.resolution)
+        shown, logit = assess(model.session, hours, bedside)
+        alerting = meaningful(card, risk(logit)[:, 0], shown.sensors_seen)
+        hourly = Hourly(hours, alerting, bedside.crisis != "")
+        alerts = choose_alerts(fitting.examples, risk(fitting.logit)[:, 0], hourly, budget)
+        calibration = replace(calibration, alerts=alerts)
+
+    last = headline_rows(held_out.examples, card.task.is_rolling(site.labels))
     outcome = held_out.examples.value[last]
     report = {
         name: {
             **held_out.examples[last].extent(),
+            "events": count_events(outcome, held_out.examples.stay[last]),
             "prevalence": float(outcome.mean()),
             "mean_risk": float(risks.mean()),
         }

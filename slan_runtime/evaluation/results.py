@@ -20,11 +20,11 @@ class Judge:
     risk: np.ndarray
     patients: np.ndarray
     """Of each stay."""
-    timed: bool
+    rolling: bool
 
     @property
     def last(self) -> np.ndarray:
-        return metrics.headline_rows(self.examples, self.timed)
+        return metrics.headline_rows(self.examples, self.rolling)
 
     def part(self, rows: np.ndarray, fewest: int = 1, output: int | slice = slice(None)) -> Result:
         """It has figures only with `fewest` examples of each class."""
@@ -34,6 +34,7 @@ class Judge:
         exclusive = self.task.exclusive and outcome.ndim > 1
         result = Result(stays=len(np.unique(stay)), positives=int(outcome.sum()))
         if metrics.has_both_classes(outcome, fewest):
+            result["events"] = metrics.count_events(outcome, stay)
             result |= {"prevalence": float(outcome.mean()), "mean_risk": float(risk.mean())}
             result |= metrics.figures(outcome, risk, exclusive=exclusive)
             result["intervals"] = metrics.intervals(
@@ -43,12 +44,12 @@ class Judge:
 
     def overall(self) -> Result:
         examples, hours, last = self.examples, self.task.hours, self.last
-        # Labels that change have times of their own, so an hour takes those since the last.
+        # A rolling outcome is judged at all times, so an hour takes those since the last.
         period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
         headline = self.part(last)
         pooled = examples.value[last].ravel(), self.risk[last].ravel()
         return {
-            "hour": None if self.timed else float(examples.time[last][0] / HOUR),
+            "hour": None if self.rolling else float(examples.time[last][0] / HOUR),
             **headline,
             "outputs": [
                 {"output": name} | self.part(last, 1, n) for n, name in enumerate(self.task.parts)

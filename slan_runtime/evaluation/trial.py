@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import SlanError
-from ..inference.batches import run_steps
+from ..inference.risks import Risks, assess
 from ..model import Model
 from ..readers.records import Records
 from ..readers.splitting import labelled_patients, split_labels
@@ -78,26 +78,34 @@ class SiteData:
 
 @dataclass(frozen=True)
 class Trial:
-    """The examples at the task's reported hours, and for each what the model had and said."""
+    """The examples at the task's judged hours, and for each what the model had and said."""
 
     examples: Examples
-    risk: np.ndarray
-    """[examples, outputs], as is `logit`."""
+    shown: Risks
     logit: np.ndarray
+    """[examples, outputs]"""
     static: np.ndarray
     excluded: dict[str, int]
+
+    @property
+    def risk(self) -> np.ndarray:
+        return self.shown.risk
 
     @classmethod
     def of(cls, model: Model, cohort: Cohort, labels: Labels) -> Trial:
         task, excluded = model.card.task, Counter[str]()
-        task.examples(cohort, labels, [task.window], excluded)
-        examples = task.examples(cohort, labels, task.hours)
-        if not has_both_classes(examples.value):
+        if not task.horizon:
+            task.examples(cohort, labels, [task.window], excluded)
+        examples = task.examples(cohort, labels, task.judged_hours)
+        bedside = cohort.at(examples, model.resolution)
+        has_risk = bedside.step >= 0
+        if not has_both_classes(examples.value[has_risk]):
             raise SlanError(
                 f"Of {len(labels):,} labels, those still at risk at hour {task.hours[0]:g} do not "
                 "have both outcomes; use more stays."
             )
-        snapshots = cohort.snapshots(examples, model.resolution)
-        results, step = run_steps(model.session, snapshots.steps), snapshots.step
-        risk, logit = results["risk"][step], results["logit"][step]
-        return cls(examples, risk, logit, snapshots.steps.static[step], dict(excluded))
+        if not has_risk.all():
+            excluded["no reading stood at that hour"] = int(np.sum(~has_risk))
+        shown, logit = assess(model.session, examples, bedside)
+        static = bedside.steps.static[bedside.step[has_risk]]
+        return cls(examples[has_risk], shown[has_risk], logit[has_risk], static, dict(excluded))

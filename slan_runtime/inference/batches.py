@@ -1,17 +1,23 @@
 """Many stays through the step, in ragged batches."""
 
-from typing import Protocol
+from collections.abc import Iterator
+from typing import Protocol, cast
 
 import numpy as np
 
 from ..cores import cores, spread
+from ..timeline.arrays import offsets, ranges
+from ..timeline.clock import HOUR
 from ..timeline.steps import Steps
-from .bound import fastest_binding
+from .bound import BoundBatch, fastest_binding
+from .manifest import StepInputs
 from .session import Session, State
 
 _CPU_VALUES = 160_000
 """State values per batch on the CPU, at which a step's tensors about fill a core's cache."""
 _CUDA_BATCH, _FEWEST_TO_BIND = 4096, 256
+_WAITING_BATCHES = 8
+"""Forks wait until they fill this many batches, so that those of one length can go together."""
 
 
 class Stepper(Protocol):
@@ -25,53 +31,105 @@ class Stepper(Protocol):
     def new_state(self, batch: int) -> State: ...
 
     def step(
-        self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
+        self,
+        values: np.ndarray,
+        mask: np.ndarray,
+        dt: np.ndarray,
+        static: np.ndarray,
+        scatter: np.ndarray,
+        state: State,
     ) -> tuple[list[np.ndarray], State]: ...
 
 
-class _HostBatch:
-    """Stays that take their steps together. Those that have ended drop off its end."""
-
-    def __init__(self, stepper: Stepper, size: int) -> None:
-        self._stepper, self._size = stepper, size
-
-    def restart(self) -> None:
-        self._state = self._stepper.new_state(self._size)
-
-    def step(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        values, mask, dt, static = inputs
-        results, self._state = self._stepper.step(
-            values, mask, dt, static, [s[: len(dt)] for s in self._state]
-        )
-        return results
-
-
 def run_steps(
-    session: Stepper, steps: Steps, batch: int | None = None, *, bind: bool | None = None
+    session: Stepper,
+    steps: Steps,
+    batch: int | None = None,
+    *,
+    origin: np.ndarray | None = None,
+    bind: bool | None = None,
 ) -> dict[str, np.ndarray]:
-    """Each of the session's results as [steps, outputs], each stay starting from a new state.
+    """Each of the session's results as [steps, outputs].
 
+    A stay starts from a new state, unless it is a fork: then its `origin` [stays] is not −1 but a
+    step of a stay that is no fork, and it goes on from the state after that step.
     With `bind`, which is the default for many stays on CUDA, states stay on the device.
     """
-    lengths, dt, on_cuda = steps.lengths, steps.dt, session.device == "cuda"
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    state_values = sum(tensor.size for tensor in session.new_state(1))
-    most = _CUDA_BATCH if on_cuda else _CPU_VALUES // state_values
-    size = batch or min(most, -(-len(order) // (1 if on_cuda else cores()))) or 1
-    bind = on_cuda and len(order) >= _FEWEST_TO_BIND if bind is None else bind
-    bound = fastest_binding(session, size) if bind and isinstance(session, Session) else None
-    results = np.empty((len(session.results), len(steps.time), session.outputs))
+    runner = _Runner(session, steps, np.full(len(steps), -1) if origin is None else origin)
+    stays = runner.longest_first(np.flatnonzero(runner.origin < 0))
+    on_cuda = session.device == "cuda"
+    size = batch or min(runner.most, -(-len(stays) // (1 if on_cuda else cores()))) or 1
+    batches = [stays[i : i + size] for i in range(0, len(stays), size)]
 
-    def run(stays: np.ndarray) -> None:
-        first, together = steps.stay_bounds[stays], bound or _HostBatch(session, len(stays))
-        together.restart()
-        for position in range(lengths[stays[0]]):
-            now = first[: np.count_nonzero(lengths[stays] > position)] + position
-            results[:, now] = together.step(
-                *steps.dense(now, session.sensors), dt[now], steps.static[now]
-            )
+    bind = on_cuda and len(stays) >= _FEWEST_TO_BIND if bind is None else bind
+    can_bind = bind and not runner.has_forks and isinstance(session, Session)
+    if can_bind and (bound := fastest_binding(cast(Session, session), size)):
+        for chosen in batches:  # on this thread, since a CUDA graph belongs to its own
+            runner.run_bound(chosen, bound)
+    else:
+        spread(runner.run, batches, worth=len(batches) > 1 and not on_cuda)
+    return dict(zip(session.results, runner.results, strict=True))
 
-    batches = [order[i : i + size] for i in range(0, len(order), size)]
-    # A CUDA graph belongs to the thread that captured it.
-    spread(run, batches, worth=len(batches) > 1 and not (on_cuda or bound))
-    return dict(zip(session.results, results, strict=True))
+
+class _Runner:
+    """Runs stays that are sorted longest first, so that those which end drop off a batch's end."""
+
+    def __init__(self, session: Stepper, steps: Steps, origin: np.ndarray) -> None:
+        self._session, self._steps, self.origin = session, steps, origin
+        self._lengths, self._dt = steps.lengths, steps.dt
+        self.results = np.empty((len(session.results), len(steps.time), session.outputs))
+        state_values = sum(tensor.size for tensor in session.new_state(1))
+        self.most = _CUDA_BATCH if session.device == "cuda" else max(_CPU_VALUES // state_values, 1)
+
+        forks = np.flatnonzero((origin >= 0) & (self._lengths > 0))
+        first = steps.stay_bounds[forks]
+        self._dt[first] = (steps.time[first] - steps.time[origin[forks]]) / HOUR
+        self.has_forks = len(forks) > 0
+        self._forks = forks[origin[forks].argsort(kind="stable")]
+        self._fork_bounds = offsets(np.bincount(origin[forks], minlength=len(steps.time)))
+
+    def longest_first(self, stays: np.ndarray) -> np.ndarray:
+        """Those that have any step."""
+        lengths = self._lengths[stays]
+        return stays[np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]]
+
+    def run_bound(self, stays: np.ndarray, bound: BoundBatch) -> None:
+        bound.restart()
+        for now, inputs in self._positions(stays):
+            self.results[:, now] = bound.step(*inputs)
+
+    def run(self, stays: np.ndarray, state: State | None = None) -> None:
+        """These stays, and the forks that leave them."""
+        state = state or self._session.new_state(len(stays))
+        waiting, count = [], 0
+        for now, inputs in self._positions(stays):
+            state = [tensor[: len(now)] for tensor in state]
+            self.results[:, now], state = self._session.step(*inputs, state)
+            if not self.has_forks:
+                continue
+            first, stop = self._fork_bounds[now], self._fork_bounds[now + 1]
+            if len(rows := np.repeat(np.arange(len(now)), stop - first)):
+                waiting.append([self._forks[ranges(first, stop)], *(t[rows] for t in state)])
+                count += len(rows)
+            if count >= _WAITING_BATCHES * self.most:
+                self._run_forks(waiting)
+                waiting, count = [], 0
+        if waiting:
+            self._run_forks(waiting)
+
+    def _run_forks(self, waiting: list[list[np.ndarray]]) -> None:
+        """Each part holds some forks, and then the tensors of the states that they start from."""
+        forks, *state = map(np.concatenate, zip(*waiting, strict=True))
+        order = np.argsort(-self._lengths[forks], kind="stable")
+        for start in range(0, len(order), self.most):
+            chosen = order[start : start + self.most]
+            self.run(forks[chosen], [tensor[chosen] for tensor in state])
+
+    def _positions(self, stays: np.ndarray) -> Iterator[tuple[np.ndarray, StepInputs]]:
+        """The stays' first steps with their inputs, then their second ones, and so on."""
+        steps, lengths = self._steps, self._lengths[stays]
+        first = steps.stay_bounds[stays]
+        for position in range(lengths[0]):
+            now = first[: np.count_nonzero(lengths > position)] + position
+            values, mask, scatter = steps.dense(now, self._session.sensors)
+            yield now, (values, mask, self._dt[now], steps.static[now], scatter)

@@ -32,6 +32,7 @@ class BoundBatch:
             np.zeros(series, bool),
             np.zeros(size, np.float32),
             np.zeros(static, np.float32),
+            np.zeros(series, np.float32),
         ]
         self._inputs = [on_device(array) for array in self._host]
         self._results = [
@@ -40,11 +41,10 @@ class BoundBatch:
         self._zeros = session.new_state(size)
         self._states = [[on_device(zero) for zero in self._zeros] for _ in range(2)]
         self._turns, self._turn = [], 0
-        for turn in range(2):
+        values, mask, dt, facts, scatter = self._inputs
+        for turn, state in enumerate(self._states):
             binding, options = self._ort.io_binding(), ort.RunOptions()
-            for name, value in zip(
-                session.input_names, self._inputs + self._states[turn], strict=True
-            ):
+            for name, value in session.feed(values, mask, dt, facts, scatter, state).items():
                 binding.bind_ortvalue_input(name, value)
             for name, value in zip(
                 session.output_names, self._results + self._states[1 - turn], strict=True
@@ -58,7 +58,7 @@ class BoundBatch:
             value.update_inplace(zero)
 
     def step(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        """From the first rows' values, mask, dt and static features, their results."""
+        """From the first rows' values, mask, dt, static features and scatter, their results."""
         rows = len(inputs[0])
         for value, host, given in zip(self._inputs, self._host, inputs, strict=True):
             host[:rows], host[rows:] = given, 0

@@ -1,18 +1,15 @@
 """Everything about a trained model except its weights. It holds no patient data."""
 
-from typing import Any
-
 import msgspec
 
 from ..schema.sensors import Schema, Sensor
 from ..timeline.account import listing
-from ..timeline.clock import HOUR
 from ..timeline.labels import Task
 from ..timeline.splits import SplitRule
 
-STATUSES = ("ok", "past_window", "insufficient_data", "unit_unclear")
-UNIT_UNCLEAR = STATUSES.index("unit_unclear")
-NO_ALERT = "none"
+KEEPS_ORDER = "By construction, no reading lowers the risk by moving further to a worse side."
+FEW_EVENTS = 20
+"""A figure that rests on fewer stays with the outcome, or without it, is marked as uncertain."""
 
 
 class Provenance(msgspec.Struct, frozen=True):
@@ -50,7 +47,7 @@ class CohortSummary(msgspec.Struct, frozen=True):
 
 
 class Alert(msgspec.Struct, frozen=True):
-    """A threshold, and what it gave over the reported hours where it was chosen."""
+    """A threshold, and what it gave over the hours where it was chosen."""
 
     name: str
     threshold: float
@@ -100,41 +97,46 @@ class Card(msgspec.Struct, frozen=True):
     """Of the training stays, for each of `sensors`."""
     limits: tuple[str, ...]
     provenance: Provenance
+    adverse: bool = True
+    """Whether a sicker patient is more likely to have the outcome."""
+    keeps_order: bool = False
+    """Whether by construction no reading lowers the risk by moving further to a `worse` side."""
 
     def schema(self) -> Schema:
         return Schema(self.sensors, self.lookalikes)
 
     def result_lines(self) -> list[str]:
-        held_out = (
-            "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}"
-        )
-        alert = (
-            "Alert {0.name}{1} from a risk of {0.threshold:.1%}: sensitivity {0.sensitivity:.0%}, "
-            "precision {0.precision:.0%}."
-        )
-        first = f" for {self.task.outputs[0]}" * bool(self.task.parts)
+        return [*map(self._held_out_line, self.metrics), *self.alert_lines()]
+
+    def _held_out_line(self, split: str) -> str:
+        figures = self.metrics[split]
+        line = "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}"
+        line = line.format(_whom(split, figures), **figures)
+        for name in ("accuracy", "utility"):
+            if name in figures:
+                line += f", {name} {figures[name]:.4f}"
+        line += " (means over the outputs)." if self.task.parts else "."
+        return f"{line} {few_events(figures.get('events', FEW_EVENTS))}".strip()
+
+    def alert_lines(self) -> list[str]:
+        output = f" for {self.task.outputs[0]}" if self.task.parts else ""
         lines = [
-            held_out.format(_whom(split, figures), **figures)
-            + "".join(f", {n} {figures[n]:.4f}" for n in ("accuracy", "utility") if n in figures)
-            + (" (means over the outputs)." if self.task.parts else ".")
-            for split, figures in self.metrics.items()
+            f"Alert {alert.name}{output} from a risk of {alert.threshold:.1%}: sensitivity "
+            f"{alert.sensitivity:.0%}, precision {alert.precision:.0%}."
+            for alert in self.calibration.alerts
         ]
-        return lines + [alert.format(level, first) for level in self.calibration.alerts]
+        if not lines and not self.task.exclusive:
+            return ["No alerts: the model did not clearly rank better than chance on validation."]
+        if vital := [sensor.name for sensor in self.sensors if sensor.vital_sign]:
+            lines.append(f"Alert high also by a rule on critical values of {listing(vital, 20)}.")
+        return lines
 
-    @property
-    def levels(self) -> tuple[str, ...]:
-        return (NO_ALERT, *(alert.name for alert in self.calibration.alerts))
 
-    # These two take one step's numbers or arrays of them, and are plain arithmetic to be quick on
-    # both.
-
-    def status(self, time: Any, sensors_seen: Any) -> Any:
-        """An index into `STATUSES`."""
-        return 2 - (sensors_seen >= self.fewest_sensors) * (2 - (time / HOUR > self.task.window))
-
-    def level(self, risk: Any, status: Any) -> Any:
-        """An index into `levels`. Only a risk whose status is ok can alert."""
-        return (status == 0) * sum(risk >= alert.threshold for alert in self.calibration.alerts)
+def few_events(events: float) -> str:
+    """A warning about figures that rest on this many stays with the rarer outcome, if need be."""
+    if events >= FEW_EVENTS:
+        return ""
+    return f"Uncertain: too few events ({events:.0f})."
 
 
 def _whom(split: str, figures: dict[str, float]) -> str:

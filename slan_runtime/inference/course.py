@@ -11,49 +11,81 @@ import numpy as np
 
 from .. import limits
 from ..timeline.clock import HOUR
-from .card import UNIT_UNCLEAR, Card
+from . import alerts
+from .charted import Charted
 from .session import Session, State
 from .tally import Tally
 
 STEPS_PER_CHECKPOINT = 32
 
 
+class Verdict(NamedTuple):
+    """What is shown for a stay at one time. It is a row of `Risks`."""
+
+    time: int
+    risks: list[float]
+    """For each output, as is `spreads`."""
+    spreads: list[float]
+    sensors_seen: int
+    status: int
+    level: int
+    rule: str
+    cautions: str
+
+
 class Cursor(NamedTuple):
-    """The stay after the steps up to `number`, which are `taken` in all."""
+    """The stay after the steps up to `number`, which are `taken` in all. Times may be −1."""
 
     number: int
     taken: int
     time: int
-    """Of the latest valid reading, or −1."""
+    """Of the latest reading that the model was given."""
     measured: int
     """Likewise, of a series."""
+    latest: int
+    """Of the latest reading that stands, doubtful or not."""
+    arrived: int
+    """When the last of the rows became available that were not at once."""
     risks: list[float]
-    """For each output, as is `spreads`."""
     spreads: list[float]
+    level: int
+    """Of the risk's own alert."""
     seen: int
     """A bit for each series that has been measured."""
-    balance: dict[int, int]
-    """Per input, its valid readings less its doubtful ones."""
+    charted: Charted
     static: np.ndarray
     state: State
 
     @classmethod
     def new(cls, session: Session) -> Cursor:
-        static = np.full((1, len(session.schema.static)), np.nan, np.float32)
-        risks, spreads = [math.nan] * session.outputs, [0.0] * session.outputs
-        return cls(-1, 0, -1, -1, risks, spreads, 0, {}, static, session.new_state(1))
+        unknown = [math.nan] * session.outputs
+        return cls(
+            number=-1,
+            taken=0,
+            time=-1,
+            measured=-1,
+            latest=-1,
+            arrived=-1,
+            risks=unknown,
+            spreads=unknown,
+            level=alerts.Level.NONE,
+            seen=0,
+            charted=Charted(),
+            static=np.full((1, len(session.schema.static)), np.nan, np.float32),
+            state=session.new_state(1),
+        )
 
     @property
-    def unclear(self) -> list[int]:
-        """The inputs that `unclear_units` would name."""
-        return [sensor for sensor, balance in self.balance.items() if balance < 0]
+    def known(self) -> int:
+        """The time by which all of this had become known."""
+        return max(self.latest, self.arrived, 0)
 
-    def verdict(self, card: Card) -> tuple[list[float], list[float], int]:
-        """The risks and spreads that may be shown, and an index into `STATUSES`."""
-        if self.unclear:
-            withheld = [math.nan] * len(self.risks)
-            return withheld, withheld, UNIT_UNCLEAR
-        return self.risks, self.spreads, card.status(self.time, self.seen.bit_count())
+    def verdict(self, session: Session, time: int) -> Verdict:
+        card, schema, seen = session.manifest.card, session.schema, self.seen.bit_count()
+        level, rule = alerts.with_rule(card, self.level, self.charted.crisis(schema))
+        status = alerts.status(card, time, seen)
+        caution = self.charted.caution(schema)
+        return Verdict(time, self.risks, self.spreads, seen, status, level, rule, caution)
 
 
 class Course:
@@ -62,6 +94,7 @@ class Course:
     def __init__(self, session: Session, origin: Cursor) -> None:
         self._session, self._schema = session, session.schema
         self._nothing = np.full((1, session.sensors), np.nan, np.float32)
+        self._no_scatter = np.zeros_like(self._nothing)
         self._numbers: list[int] = []
         self.tallies: dict[int, Tally] = {}
         self.cursors = [origin]
@@ -89,28 +122,52 @@ class Course:
             yield cursors[-1]
 
     def _advance(self, before: Cursor, number: int) -> Cursor:
-        tally, balance = self.tallies[number], before.balance.copy()
-        for sensor, count in tally.balance.items():
-            balance[sensor] = balance.get(sensor, 0) + count
-        if not (merged := tally.merged(self._schema)):
-            return before._replace(number=number, taken=before.taken + 1, balance=balance)
-        time, measured = max(merged)[0], before.measured
-        values = self._nothing.copy()
-        static = before.static
-        seen = before.seen
-        series = self._session.sensors
-        for at, sensor, value in merged:
-            if sensor < series:
+        tally, session = self.tallies[number], self._session
+        charted, merged = before.charted.after(tally, self._schema)
+        latest = max(before.latest, tally.latest)
+        arrived = max(before.arrived, tally.arrived)
+        if not merged:
+            return before._replace(
+                number=number,
+                taken=before.taken + 1,
+                latest=latest,
+                arrived=arrived,
+                charted=charted,
+            )
+
+        values, scatter = self._nothing.copy(), self._no_scatter.copy()
+        static, seen, measured = before.static, before.seen, before.measured
+        for time, sensor, value, sensors_scatter in merged:
+            if sensor < session.sensors:
                 values[0, sensor] = value
-                seen, measured = seen | 1 << sensor, max(measured, at)
+                scatter[0, sensor] = sensors_scatter
+                seen |= 1 << sensor
+                measured = max(measured, time)
             else:
                 static = static.copy()
-                static[0, sensor - series] = value
+                static[0, sensor - session.sensors] = value
+        time = max(merged).time
         dt = np.array([0 if before.time < 0 else (time - before.time) / HOUR], np.float32)
-        (risk, _, *spread), state = self._session.step(
-            values, values == values, dt, static, before.state
+        (risk, _, *spread), state = session.step(
+            values, values == values, dt, static, scatter, before.state
         )
-        risks, spreads = risk.tolist()[0], spread[0].tolist()[0] if spread else before.spreads
+
+        risks, card = risk.tolist()[0], session.manifest.card
+        spreads = spread[0].tolist()[0] if spread else [0.0] * len(risks)
+        alerting = alerts.meaningful(card, risks[0], seen.bit_count())
+        level = alerts.next_level(card.calibration.alerts, alerting, before.level)
         return Cursor(
-            number, before.taken + 1, time, measured, risks, spreads, seen, balance, static, state
+            number,
+            before.taken + 1,
+            time,
+            measured,
+            latest,
+            arrived,
+            risks,
+            spreads,
+            level,
+            seen,
+            charted,
+            static,
+            state,
         )

@@ -14,8 +14,8 @@ def nodes_on_cpu(session: Session) -> list[str]:
     """The operators that ran on the CPU, from onnxruntime's own profile of one step."""
     with tempfile.TemporaryDirectory() as folder:
         profiled = session.reopened(profile=Path(folder) / "profile")
-        inputs = *next(session.manifest.check.steps()), *session.new_state(1)
-        profiled.run(None, dict(zip(session.input_names, inputs, strict=True)))
+        inputs = next(session.manifest.check.steps())
+        profiled.run(None, session.feed(*inputs, session.new_state(1)))
         events = json.loads(Path(profiled.end_profiling()).read_bytes())
     nodes = [event.get("args", {}) for event in events if event.get("cat") == "Node"]
     return sorted(

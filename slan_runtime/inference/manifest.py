@@ -12,10 +12,15 @@ import numpy as np
 from ..errors import SlanError
 from .card import Card
 
-FORMAT = 1
+FORMAT = 2
+SCATTER = "scatter"
+"""The input for `Merged.scatter`. It is declared as a state whose successor is zero."""
 FORMAT_KEY, MANIFEST_KEY, DIGEST_KEY = "slan.format", "slan.manifest", "slan.digest"
 UNSEALED = "sha256:" + "0" * 64
 _DIGEST = re.compile(rb"slan\.digest\x12\x47(sha256:[0-9a-f]{64})")
+
+StepInputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""Values, mask, dt, static features and scatter."""
 
 
 class EmbeddedStay(msgspec.Struct, frozen=True):
@@ -27,11 +32,11 @@ class EmbeddedStay(msgspec.Struct, frozen=True):
     logit: list[list[float]]
     risk: list[list[float]]
 
-    def steps(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """Values, mask, dt and static features, for a batch of one."""
+    def steps(self) -> Iterator[StepInputs]:
+        """Each for a batch of one."""
         for given in zip(self.values, self.dt, self.static, strict=True):
             values, dt, static = (np.array([part], np.float32) for part in given)
-            yield values, ~np.isnan(values), dt, static
+            yield values, ~np.isnan(values), dt, static, np.zeros_like(values)
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -49,10 +54,10 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @classmethod
     def read(cls, metadata: Mapping[str, str], name: str) -> Manifest:
-        if metadata.get(FORMAT_KEY) != str(FORMAT):
+        if metadata.get(FORMAT_KEY) not in [str(known) for known in range(1, FORMAT + 1)]:
             raise SlanError(
                 f"{name} has format {metadata.get(FORMAT_KEY)}, and this version of slan reads "
-                f"format {FORMAT}; upgrade slan."
+                f"formats up to {FORMAT}; upgrade slan."
             )
         try:
             return msgspec.json.decode(metadata.get(MANIFEST_KEY, ""), type=cls)

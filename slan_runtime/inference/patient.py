@@ -17,7 +17,7 @@ from ..timeline.account import listing
 from ..timeline.clock import HOUR, Clock
 from ..timeline.measurements import Revision
 from ..timeline.steps import step_number
-from .card import STATUSES
+from .alerts import LEVELS, STATUSES
 from .course import Course, Cursor
 from .session import Session
 from .tally import Reading, Tally
@@ -32,7 +32,7 @@ class Result(NamedTuple):
     time: float | dt.datetime
     hours: float
     risk: float
-    """Of the first output, or the likeliest class. NaN with no valid value, or an unclear unit."""
+    """Of the first output, or the likeliest class. NaN with no valid value."""
     status: str
     alert: str
     spread: float
@@ -41,6 +41,10 @@ class Result(NamedTuple):
     """Of every output, by name."""
     left_out: dict[str, str]
     """The values of this call that were not used, each with the reason."""
+    rule: str
+    """The critical vital signs, if the alert is high by the rule on those. Else empty."""
+    cautions: str
+    """Names the inputs whose latest readings were left out as doubtful. Else empty."""
 
 
 class Patient:
@@ -48,7 +52,7 @@ class Patient:
 
     def __init__(self, session: Session, admitted: Time) -> None:
         self._schema, self._card = session.schema, session.manifest.card
-        self._levels, self._outputs = self._card.levels, self._card.task.outputs
+        self._session, self._outputs = session, self._card.task.outputs
         self._start, self._clock = _parse_time(admitted)
         self._course = Course(session, Cursor.new(session))
         self._resolution = session.resolution
@@ -88,21 +92,23 @@ class Patient:
             pass
 
         cursor = self._course.cursors[-1]
-        latest, (risks, spreads, code) = max(cursor.time, 0), cursor.verdict(self._card)
-        lead = self._card.task.lead_of(risks)
+        now = cursor.verdict(self._session, cursor.known)
+        lead = self._card.task.lead_of(now.risks)
         return Result(
-            self._clock.moment(self._start + latest),
-            latest / HOUR,
-            risks[lead],
-            STATUSES[code],
-            self._levels[self._card.level(risks[lead], code)],
-            spreads[lead],
-            dict(zip(self._outputs, risks, strict=True)),
+            self._clock.moment(self._start + now.time),
+            now.time / HOUR,
+            now.risks[lead],
+            STATUSES[now.status],
+            LEVELS[now.level],
+            now.spreads[lead],
+            dict(zip(self._outputs, now.risks, strict=True)),
             left_out,
+            now.rule,
+            now.cautions,
         )
 
     def _add(self, readings: list[Reading]) -> None:
-        """Readings of one time. Their step is tallied afresh only if one of them has a rival."""
+        """Readings of one time. Their step is tallied afresh only for a rival or a late one."""
         number, contested = step_number(readings[0].time, self._resolution), False
         tally = self._course.tallies.get(number) or Tally()
         self._course.put(number, tally)
@@ -111,9 +117,12 @@ class Patient:
             if rivals := groups.get(reading[:2]):
                 contested |= reading not in rivals
                 rivals.add(reading)
-            else:
-                groups[reading[:2]] = {reading}
+                continue
+            groups[reading[:2]] = {reading}
+            if tally.is_next(reading):
                 tally.add(reading, self._schema)
+            else:
+                contested = True
         if contested:
             self._course.put(number, Tally.of(set().union(*groups.values()), self._schema))
 

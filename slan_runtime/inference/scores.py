@@ -5,45 +5,30 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .. import limits
 from ..errors import LeftOutWarning
 from ..readers.values import IMPOSSIBLE, UNKNOWN, UNREADABLE
 from ..timeline.account import Account, listing
-from ..timeline.arrays import Columns, run_starts
+from ..timeline.arrays import run_starts
 from ..timeline.clock import HOUR, Clock
 from ..timeline.cohort import Cohort, Stays
-from ..timeline.measurements import IN_DOUBT, Measurements, resolve, unclear_units
-from .batches import run_steps
-from .card import STATUSES, UNIT_UNCLEAR
+from ..timeline.measurements import DOUBTS
+from .alerts import LEVELS, STATUSES
+from .course import Cursor
 from .drivers import Drivers, find_drivers
+from .evidence import Evidence
+from .risks import Risks, history
 from .session import Session
 
-_SURPRISES = UNKNOWN, UNREADABLE, IMPOSSIBLE, IN_DOUBT
-
-
-@dataclass(frozen=True)
-class Risks(Columns):
-    """A row per step, sorted by stay and time."""
-
-    stay: np.ndarray
-    time: np.ndarray
-    risk: np.ndarray
-    """[steps, outputs], as is `spread`."""
-    spread: np.ndarray
-    sensors_seen: np.ndarray
+_SURPRISES = UNKNOWN, UNREADABLE, IMPOSSIBLE, *DOUBTS.values()
 
 
 class Scores:
-    """Each stay has at least one row. With no valid reading, or an unclear unit, it has no risk."""
-
-    newest: np.ndarray | None = None
-    """[stays, inputs] the latest readings, where the measurements come merged into steps."""
+    """Each stay has at least one row. Until it has had a valid reading, it has no risk."""
 
     def __init__(
         self,
@@ -51,64 +36,34 @@ class Scores:
         clock: Clock,
         stays: Stays,
         risks: Risks,
-        unclear: list[tuple[int, int]],
         account: Account,
-        measurements: Callable[[], Measurements],
+        evidence: Callable[[], Evidence],
     ) -> None:
-        """`measurements` fetches all that the stays have, which only an explanation needs."""
+        """`risks` are sorted by stay and time. Only an explanation needs the `evidence`."""
         self.session, self.card, self.schema = session, session.manifest.card, session.schema
         self.clock = clock
         self.stays = stays
         self.account = account
-        self._measurements = measurements
+        self._evidence = evidence
         empty = np.flatnonzero(np.bincount(risks.stay, minlength=len(stays)) == 0)
         if len(empty):
-            nothing = np.full((len(empty), session.outputs), np.nan)
-            risks = Risks.concatenate([risks, Risks(empty, empty * 0, nothing, nothing, empty * 0)])
+            nothing = Cursor.new(session).verdict(session, 0)
+            blanks = Risks.of([(stay, nothing) for stay in empty.tolist()], session.outputs)
+            risks = Risks.concatenate([risks, blanks])
             risks = risks[risks.stay.argsort(kind="stable")]
-        withheld = np.isin(risks.stay, [stay for stay, _ in unclear])
-        risks.risk[withheld] = risks.spread[withheld] = np.nan
-        self.risks, self.latest = risks, np.flatnonzero(np.roll(run_starts(risks.stay), -1))
+        self.risks = risks
+        self.latest = np.flatnonzero(np.roll(run_starts(risks.stay), -1))
         self.lead = self.card.task.lead(risks.risk)
-        self.status = np.where(
-            withheld, UNIT_UNCLEAR, self.card.status(risks.time, risks.sensors_seen)
-        )
-
-        self.unclear = unclear
-        if unclear:
-            cases = listing(
-                f"{self.schema.names[sensor]} of {self.name(stay)}" for stay, sensor in unclear
-            )
-            account.note(
-                "No risk where a sensor's values are impossible but would fit another unit: "
-                f"{cases}. State the unit in the data, or under [units] in the --site file."
-            )
-        if unusable := sorted({*empty.tolist()} - {stay for stay, _ in unclear}):
+        if unusable := np.flatnonzero(np.isnan(risks.risk[self.latest, 0])).tolist():
             account.note(
                 f"No usable measurement, and so no risk, for: {listing(map(self.name, unusable))}."
             )
 
     @classmethod
     def of(cls, session: Session, cohort: Cohort, account: Account) -> Scores:
-        steps = cohort.steps(session.resolution, account)
-        remedy = "give --stays to divide it, or use a model with longer steps"
-        limits.require_at_most(
-            steps.lengths.max(), limits.STEPS_PER_STAY, "A stay's number of steps", remedy
-        )
-        results = run_steps(session, steps)
-        risk = results["risk"]
-        spread = results["spread"] if "spread" in results else np.zeros_like(risk)
-        risks = Risks(steps.stay_of_step, steps.time, risk, spread, steps.sensors_seen)
-        unclear = unclear_units(cohort.measurements, cohort.schema)
-        return cls(
-            session,
-            cohort.clock,
-            cohort.stays,
-            risks,
-            unclear,
-            account,
-            lambda: cohort.measurements,
-        )
+        evidence = functools.partial(Evidence.of_cohort, cohort, session.resolution)
+        risks = history(session, cohort, account)
+        return cls(session, cohort.clock, cohort.stays, risks, account, evidence)
 
     def warned(self) -> Scores:
         """For a Python caller, who sees no notes. Gaps, repeats and revisions are no news."""
@@ -134,15 +89,15 @@ class Scores:
 
     def table(self, *, last: bool = False) -> pd.DataFrame:
         shown = self.latest if last else slice(None)
-        risks, status, lead = self.risks[shown], self.status[shown], self.lead[shown]
+        risks, lead = self.risks[shown], self.lead[shown]
         leading, parts = (np.arange(len(lead)), lead), self.card.task.parts
         risk = risks.risk[leading]
         columns = {
             "time": self.clock.column(self.stays.start[risks.stay] + risks.time),
             "hours": risks.time / HOUR,
             "risk": risk,
-            "status": pd.array(STATUSES, "str")[status],
-            "alert": pd.array(self.card.levels, "str")[self.card.level(risk, status)],
+            "status": pd.array(STATUSES, "str")[risks.status],
+            "alert": pd.array(LEVELS, "str")[risks.level],
         }
         if "spread" in self.session.results:
             columns["spread"] = risks.spread[leading]
@@ -150,47 +105,56 @@ class Scores:
             outcome = np.where(np.isnan(risk), len(parts), lead)
             columns["outcome"] = pd.array([*parts, ""], "str")[outcome]
             columns |= {f"risk_{name}": risks.risk[:, n] for n, name in enumerate(parts)}
-        return self._frame(risks.stay, columns)
+        frame = self._frame(risks.stay, columns)
+        frame["rule"] = _texts(risks.rule)
+        frame["cautions"] = _texts(risks.cautions)
+        return frame
 
     @functools.cached_property
-    def readings(self) -> Measurements:
-        return resolve(self._measurements(), self.schema)
+    def evidence(self) -> Evidence:
+        return self._evidence()
 
     @functools.cached_property
     def effects(self) -> Drivers:
-        found = find_drivers(self.session, self.readings, self.risks.risk[self.latest])
-        return (
-            found
-            if self.newest is None
-            else found.replace(value=self.newest[found.stay, found.sensor])
-        )
+        return find_drivers(self.session, self.evidence, self.risks.risk[self.latest])
 
-    def strongest(self, stay: int) -> list[dict[str, Any]]:
-        """The drivers that are worth showing, ready for JSON."""
-        found = self.effects.strongest(stay, raising=5, lowering=3)
-        sensors = [self.schema.inputs[index] for index in found.sensor]
-        return [
-            {
-                "sensor": sensor.name,
-                "effect": round(float(effect), 6),
-                "value": float(f"{value:.7g}"),
-                "shown": sensor.show(value),
-                "hours": round(float(time / HOUR), 7),
-            }
-            for sensor, effect, value, time in zip(
-                sensors, found.effect, found.value, found.time, strict=True
-            )
-        ]
+    def strongest(self, stay: int, by: str = "effect") -> list[dict[str, Any]]:
+        """The drivers that are worth showing `by` one of their effects, ready for JSON."""
+        found = self.effects.of_stay(stay).strongest(by, raising=5, lowering=3)
+        return [self._described(found[row : row + 1]) for row in range(len(found))]
+
+    def _described(self, driver: Drivers) -> dict[str, Any]:
+        sensor = self.schema.inputs[driver.sensor[0]]
+        value, worst = driver.value[0], driver.worst[0]
+        was_abnormal = not np.isnan(worst)
+        return {
+            "sensor": sensor.name,
+            "effect": round(float(driver.effect[0]), 6),
+            "value": float(f"{value:.7g}"),
+            "shown": sensor.show(value),
+            "hours": round(float(driver.time[0] / HOUR), 7),
+            "measuring": round(float(driver.measuring[0]), 6),
+            "change": round(float(driver.change[0]), 6),
+            "worst": float(f"{worst:.4g}") if was_abnormal else None,
+            "worst_shown": sensor.show(worst) if was_abnormal else "",
+            "worst_hours": round(float(driver.worst_time[0] / HOUR), 7) if was_abnormal else None,
+            "normal": sensor.show_normal(),
+        }
 
     def drivers(self) -> pd.DataFrame:
         """By stay, from what raises the latest risk most to what lowers it most."""
-        found = self.effects
+        found, inputs = self.effects, self.schema.inputs
         columns = {
             "sensor": pd.array(self.schema.names, "str")[found.sensor],
             "effect": found.effect,
             "value": found.value,
-            "unit": pd.array([sensor.unit for sensor in self.schema.inputs], "str")[found.sensor],
+            "unit": pd.array([sensor.unit for sensor in inputs], "str")[found.sensor],
             "hours": found.time / HOUR,
+            "measuring": found.measuring,
+            "change": found.change,
+            "worst": found.worst,
+            "worst_hours": found.worst_time / HOUR,
+            "normal": pd.array([sensor.show_normal() for sensor in inputs], "str")[found.sensor],
         }
         return self._frame(found.stay, columns)
 
@@ -203,3 +167,9 @@ class Scores:
             frame["simulated"] = True
         frame.attrs["account"] = self.account.lines()
         return frame
+
+
+def _texts(column: np.ndarray) -> Any:
+    """Nearly all are empty, which makes this several times as quick as converting each."""
+    filled = column != ""
+    return pd.array(["", *column[filled]], "str")[filled.cumsum() * filled]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..errors import SlanError
 from ..timeline.clock import milliseconds
-from .manifest import Manifest, seal, stated_digest
+from .manifest import SCATTER, Manifest, seal, stated_digest
 from .providers import new_session, open_session
 
 TOLERANCE = 1e-5
@@ -42,17 +43,20 @@ class Session:
         declared = {tensor.name: tensor for tensor in self.ort.get_inputs()}
         self.sensors: int = declared["values"].shape[1]
         self.outputs = len(self.manifest.outputs)
+        states = dict(self.manifest.states)
+        scatter_successor = states.pop(SCATTER, None)
         self._state_types = [
             (
                 declared[state].shape[1:],
                 np.float64 if "double" in declared[state].type else np.float32,
             )
-            for state in self.manifest.states
+            for state in states
         ]
-        self.input_names = ["values", "mask", "dt", "static", *self.manifest.states]
-        successors = list(self.manifest.states.values())
+        self._states = list(states)
+        self._takes_scatter = scatter_successor is not None
+        successors = self.manifest.states.values()
         self.results = [t.name for t in self.ort.get_outputs() if t.name not in successors]
-        self.output_names = self.results + successors
+        self.output_names = [*self.results, *states.values()]
 
     def reopened(self, *, capture: bool = False, profile: Path | None = None) -> Any:
         """A second onnxruntime session on the same device."""
@@ -61,11 +65,27 @@ class Session:
     def new_state(self, batch: int) -> State:
         return [np.zeros((batch, *shape), dtype) for shape, dtype in self._state_types]
 
+    def feed(
+        self, values: Any, mask: Any, dt: Any, static: Any, scatter: Any, state: Sequence[Any]
+    ) -> dict[str, Any]:
+        """The graph's inputs by name."""
+        feed = dict(zip(self._states, state, strict=True))
+        feed.update(values=values, mask=mask, dt=dt, static=static)
+        if self._takes_scatter:
+            feed[SCATTER] = scatter
+        return feed
+
     def step(
-        self, values: np.ndarray, mask: np.ndarray, dt: np.ndarray, static: np.ndarray, state: State
+        self,
+        values: np.ndarray,
+        mask: np.ndarray,
+        dt: np.ndarray,
+        static: np.ndarray,
+        scatter: np.ndarray,
+        state: State,
     ) -> tuple[list[np.ndarray], State]:
         """Each of `results` as [batch, outputs], the risk first; and the next state."""
-        feed = dict(zip(self.input_names, (values, mask, dt, static, *state), strict=True))
+        feed = self.feed(values, mask, dt, static, scatter, state)
         outputs = self.ort.run(self.output_names, feed)
         return outputs[: len(self.results)], outputs[len(self.results) :]
 

@@ -1,7 +1,11 @@
-"""One step's readings, merged one at a time, so that a fast feed costs no more than a slow one."""
+"""One step's readings, merged one at a time, so that a fast feed costs no more than a slow one.
+
+It gives the values that `merge_readings` gives for whole stays.
+"""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -11,9 +15,15 @@ import msgspec
 import numpy as np
 
 from ..schema.sensors import Schema
-from ..timeline.measurements import DOUBTFUL, Measurements, Revision, standing
+from ..timeline.clock import MINUTE
+from ..timeline.crises import NOT_YET
+from ..timeline.measurements import OTHER_UNIT, Measurements, Revision, standing
+from ..timeline.merging import LOOK_BACK, three_views
 
-_COMBINE: dict[str, Any] = {"min": min, "max": max}
+_COMBINE: dict[str, Any] = {"min": min, "max": max, "last": lambda _, value: value}
+
+Sample = tuple[int, float]
+"""The time of a minute's first reading, and its offset from the sensor's healthiest value."""
 
 
 class Reading(NamedTuple):
@@ -26,48 +36,141 @@ class Reading(NamedTuple):
     delay: int
 
 
-class Tally(msgspec.Struct, array_like=True):
-    """It gives the values that `merge_runs` gives."""
+class CriticalRun(msgspec.Struct, array_like=True):
+    """The times at which a vital sign was last safe, and first and last critical since."""
 
-    inputs: dict[int, tuple[int, float, tuple[int, float]]] = {}
-    """The count; the sum, least or greatest; and the latest reading's time and value."""
-    balance: dict[int, int] = {}
-    """Per input, its valid readings less its doubtful ones."""
+    safe: int = NOT_YET
+    first: int = NOT_YET
+    last: int = NOT_YET
+    zero: bool = False
+    """Whether the last critical reading was 0."""
+
+    def then(self, later: CriticalRun) -> CriticalRun:
+        """This run, continued by readings that are no earlier."""
+        safe = max(self.safe, later.safe)
+        first = self.first if self.first > safe else later.first
+        ending = later if later.last != NOT_YET else self
+        zero = ending.zero or (self.zero and self.last == later.last)
+        return CriticalRun(safe, first if first > safe else NOT_YET, ending.last, zero)
+
+
+class InputTally(msgspec.Struct, array_like=True):
+    """The valid readings of one input in one step, which are added in order of time and value."""
+
+    count: int = 0
+    time: int = -1
+    latest: float = math.nan
+    combined: float = 0
+    """By the sensor's `merge`; for a mean, the sum."""
+    above: float = 0
+    """The sum of the readings' distances above the healthiest value; `below` likewise."""
+    below: float = 0
+    samples: list[Sample] = []
+    """The last three."""
+    extremes: list[float] = []
+    """The samples' two lowest offsets and their two highest, in order; or all, if fewer."""
+    vital: CriticalRun | None = None
+
+    def add(self, time: int, sensor: int, value: float, schema: Schema) -> None:
+        if schema.follows_latest[sensor]:
+            self._add_offset(time, value - schema.healthiest[sensor])
+        if schema.inputs[sensor].vital_sign:
+            low, high = schema.crisis_limits[sensor]
+            run = CriticalRun(time) if low < value < high else _critical_at(time, value)
+            self.vital = self.vital.then(run) if self.vital else run
+        combine = _COMBINE.get(schema.merges[sensor], operator.add)
+        self.combined = combine(self.combined, value) if self.count else value
+        self.count += 1
+        self.time = time
+        self.latest = value
+
+    def _add_offset(self, time: int, offset: float) -> None:
+        if offset > 0:
+            self.above += offset
+        else:
+            self.below -= offset
+        if time // MINUTE != self.time // MINUTE:
+            self.samples = [*self.samples[-2:], (time, offset)]
+            self.extremes = sorted([*self.extremes, offset])
+            del self.extremes[2:-2]
+
+    def merged(self, sensor: int, earlier: list[Sample], schema: Schema) -> tuple[float, float]:
+        """The step's value and scatter. `earlier` are the sensor's last samples before it."""
+        if not schema.follows_latest[sensor]:
+            is_mean = schema.merges[sensor] == "mean"
+            return self.combined / self.count if is_mean else self.combined, 0
+        above, below, count = self.above, self.below, self.count
+        last_three = (earlier + self.samples)[-3:]
+        borrowed = last_three[: -len(self.samples)]
+        if len(last_three) < 3 or (borrowed and last_three[2][0] - borrowed[0][0] > LOOK_BACK):
+            above, below = above / count, below / count
+        else:
+            for _, offset in borrowed:
+                above += max(offset, 0)
+                below -= min(offset, 0)
+                count += 1
+            latest = sorted([offset for _, offset in last_three])[1]
+            lowest, highest = self.extremes[1:3] if len(self.extremes) > 3 else (latest, latest)
+            above = three_views(above / count, latest, highest)
+            below = three_views(below / count, -latest, -lowest)
+        return schema.healthiest[sensor] + above - below, min(above, below)
+
+
+def _critical_at(time: int, value: float) -> CriticalRun:
+    return CriticalRun(first=time, last=time, zero=value == 0)
+
+
+class Tally(msgspec.Struct, array_like=True):
+    inputs: dict[int, InputTally] = {}
+    doubts: dict[int, int] = {}
+    """Each input that had a doubtful reading, and how many of those fit another unit."""
+    latest: int = -1
+    """The time of the latest reading that stands, doubtful or not."""
+    arrived: int = -1
+    """When the last of the rows became available that were not at once."""
 
     @classmethod
     def of(cls, readings: Collection[Reading], schema: Schema) -> Tally:
-        tally, sizes = cls(), Counter(reading[:2] for reading in readings)
-        alone = [reading for reading in readings if sizes[reading[:2]] == 1]
-        if len(alone) < len(readings):
-            rivals = as_measurements(r for r in readings if sizes[r[:2]] > 1)
-            columns = standing(rivals, schema).columns()[1:]
-            alone += map(Reading, *(column.tolist() for column in columns))
-        for reading in alone:
+        tally = cls()
+        sizes = Counter((reading.time, reading.sensor) for reading in readings)
+        stand, rivals = list[Reading](), list[Reading]()
+        for reading in readings:
+            tally._note_arrival(reading)
+            (stand if sizes[reading.time, reading.sensor] == 1 else rivals).append(reading)
+        if rivals:
+            columns = standing(as_measurements(rivals), schema).columns()[1:]
+            stand += map(Reading, *(column.tolist() for column in columns))
+        for reading in sorted(stand):
             tally.add(reading, schema)
         return tally
 
+    def is_next(self, reading: Reading) -> bool:
+        """Whether a reading that has no rival can be added. If not, the step is tallied afresh."""
+        so_far = self.inputs.get(reading.sensor)
+        return so_far is None or so_far.time < reading.time
+
     def add(self, reading: Reading, schema: Schema) -> None:
-        """A reading that no other of its time and sensor rivals."""
-        time, sensor, value, revision, _ = reading
+        time, sensor, value, revision, delay = reading
+        if delay:
+            self._note_arrival(reading)
         if value != value or revision == Revision.FLAGGED:
             return
-        self.balance[sensor] = self.balance.get(sensor, 0) + (-1 if value == DOUBTFUL else 1)
-        if value == DOUBTFUL:
+        self.latest = max(self.latest, time)
+        if math.isinf(value):
+            self.doubts[sensor] = self.doubts.get(sensor, 0) + (value == OTHER_UNIT)
             return
-        if so_far := self.inputs.get(sensor):
-            count, merged, latest = so_far
-            combine = _COMBINE.get(schema.merges[sensor], operator.add)
-            self.inputs[sensor] = count + 1, combine(merged, value), max(latest, (time, value))
-        else:
-            self.inputs[sensor] = 1, value, (time, value)
+        if sensor not in self.inputs:
+            self.inputs[sensor] = InputTally()
+        self.inputs[sensor].add(time, sensor, _as_float32(value), schema)
 
-    def merged(self, schema: Schema) -> list[tuple[int, int, float]]:
-        """Each input's latest time, its index and its value in this step."""
-        return [
-            (time, sensor, last if rule == "last" else merged / count if rule == "mean" else merged)
-            for sensor, (count, merged, (time, last)) in self.inputs.items()
-            for rule in [schema.merges[sensor]]
-        ]
+    def _note_arrival(self, reading: Reading) -> None:
+        if reading.delay:
+            self.arrived = max(self.arrived, reading.time + reading.delay)
+
+
+def _as_float32(value: float) -> float:
+    """As `Measurements` holds it, so that both fall on the same side of a limit."""
+    return float(np.float32(value))
 
 
 def as_measurements(readings: Iterable[Reading], stay: int = 0) -> Measurements:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ..schema.sensors import Schema, Sensor, icu_schema, name_key, unit_key
 from ..timeline.account import Account
 from ..timeline.arrays import run_starts
 from ..timeline.clock import NEVER
-from ..timeline.measurements import DOUBTFUL, IN_DOUBT, Measurements, Revision
+from ..timeline.measurements import DOUBTS, OTHER_UNIT, UNCLEAR_VALUE, Measurements, Revision
 from .naming import IGNORED
 from .numbers import number_and_unit
 from .rows import Rows, Value
@@ -36,12 +36,23 @@ class Source:
 
     index: int
     sensor: Sensor
-    unit: str
-    factor: float
-    offset: float
+    unit: str = ""
+    factor: float = 1
+    offset: float = 0
+    doubt: str = ""
+    """Why no value that comes this way can be read, if so."""
+
+    @classmethod
+    def of(cls, index: int, sensor: Sensor, unit: str) -> Self:
+        try:
+            return cls(index, sensor, unit_key(unit), *sensor.conversion(unit))
+        except SlanError as unknown_unit:
+            return cls(index, sensor, doubt=str(unknown_unit))
 
     def value(self, number: Any) -> Any:
-        """In the sensor's unit; NaN if impossible; `DOUBTFUL` if another unit might explain it."""
+        """In the sensor's unit; NaN if impossible; or one of `DOUBTS`."""
+        if self.doubt:
+            return np.where(np.isnan(number), np.nan, UNCLEAR_VALUE)
         sensor, value = self.sensor, number * self.factor + self.offset
         possible = sensor.accepts(value)
         if possible is True:
@@ -50,27 +61,31 @@ class Source:
         for factor, offset, distinct in () if self.unit else sensor.alternatives():
             other = number * factor + offset
             value = np.where(
-                ~np.isfinite(value) & sensor.accepts(other), other if distinct else DOUBTFUL, value
+                ~np.isfinite(value) & sensor.accepts(other),
+                other if distinct else OTHER_UNIT,
+                value,
             )
         return value
 
-    def word(self, text: str) -> float:
-        """The value of a category, or of a number with its unit; NaN for a remark."""
+    def word(self, text: str) -> tuple[float, str]:
+        """The value of a category, or of a number with its unit; NaN for a remark.
+
+        With it comes the reason, if that value is `UNCLEAR_VALUE`.
+        """
         sensor = self.sensor
         if sensor.categories:
-            return sensor.number(text)
+            return sensor.number(text), ""
         if stated := number_and_unit(text):
             number, unit = stated
-            if unit.casefold() in FLAGS and not sensor.knows_unit(unit):
-                return float(self.value(number))
-            return float(Source(self.index, sensor, unit, *sensor.conversion(unit)).value(number))
-        if re.search(r"\d", text):  # leaving it out would silently change the risk
-            raise SlanError(
-                f"{sensor.name} = {text!r} is not one clear number. Correct it "
-                "or, if its mark could be "
-                'decimal or thousands, put decimal = "." or "," in the --site file.'
+            is_flag = unit.casefold() in FLAGS and not sensor.knows_unit(unit)
+            found = self if is_flag else Source.of(self.index, sensor, unit)
+            return float(found.value(number)), found.doubt
+        if re.search(r"\d", text):
+            return UNCLEAR_VALUE, (
+                f"{sensor.name} = {text!r} is not one clear number. Correct it or, if its mark "
+                'could be decimal or thousands, put decimal = "." or "," in the --site file.'
             )
-        return math.nan
+        return math.nan, ""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,10 +94,10 @@ def source(schema: Schema, name: str, unit: str = "") -> Source | None:
     if found is None:
         return None
     index, named_unit = found
+    sensor = schema.inputs[index]
     if unit and named_unit and unit_key(unit) != unit_key(named_unit):
-        raise SlanError(f"{name!r} is given in {unit!r}; state one unit.")
-    sensor, unit = schema.inputs[index], unit or named_unit
-    return Source(index, sensor, unit_key(unit), *sensor.conversion(unit))
+        return Source(index, sensor, doubt=f"{name!r} is given in {unit!r}; state one unit.")
+    return Source.of(index, sensor, unit or named_unit)
 
 
 def interpret(
@@ -92,11 +107,14 @@ def interpret(
     if (found := source(schema, name, unit)) is None:
         return None
     if isinstance(given, str):
-        value, fault = (found.word(given), UNREADABLE) if given else (math.nan, MISSING)
-        fault = MISSING if name_key(given) in NONE else fault
+        value, doubt = found.word(given) if given else (math.nan, "")
+        fault = MISSING if not given or name_key(given) in NONE else UNREADABLE
     else:
-        value, fault = float(found.value(given)), IMPOSSIBLE
-    return found.index, value, fault if value != value else IN_DOUBT if value == DOUBTFUL else ""
+        value, doubt = float(found.value(given)), found.doubt
+        fault = IMPOSSIBLE
+    if math.isinf(value):
+        return found.index, value, f"{DOUBTS[value]}: {doubt[:-1]}" if doubt else DOUBTS[value]
+    return found.index, value, fault if value != value else ""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -118,6 +136,7 @@ def valid_measurements(
     """The rows that count, with `owner` as their stay and their times still on the file's clock."""
     sensor, value = np.full(len(rows), -1, np.int32), np.full(len(rows), np.nan, np.float32)
     worded = (rows.text.categories != "")[rows.text.codes]
+    unclear: dict[int, str] = {}
 
     def convert(group: np.ndarray) -> tuple[str, int]:
         """Fills in one name and unit's rows. Returns their conversion, and how many it changed."""
@@ -134,10 +153,14 @@ def valid_measurements(
             with np.errstate(all="ignore"):
                 numbers = found.value(given)
             converted = int(np.count_nonzero(np.isfinite(numbers) & (numbers != given)))
+            if found.doubt and np.isinf(numbers).any():
+                unclear[group[np.isinf(numbers).argmax()]] = found.doubt
             texts = np.flatnonzero(worded[group])
             for same in groups(rows.text[group[texts]]) if len(texts) else ():
                 at = group[texts[same[0]]]
-                numbers[texts[same]] = found.word(rows.text[at])
+                numbers[texts[same]], doubt = found.word(rows.text[at])
+                if doubt:
+                    unclear[at] = doubt
         except SlanError as error:
             raise SlanError(f"{rows.where(at)}: {error}") from None
         sensor[group], value[group] = found.index, numbers
@@ -157,7 +180,14 @@ def valid_measurements(
     account.leave_out(MISSING, invalid & ~numeric & ~worded, sensor, inputs)
     account.leave_out(UNREADABLE, invalid & worded, sensor, inputs, rows.describe)
     account.leave_out(IMPOSSIBLE, invalid & numeric, sensor, inputs, rows.describe)
-    account.illustrate(IN_DOUBT, value == DOUBTFUL, rows.describe)
+    for row in np.flatnonzero(value == OTHER_UNIT)[:1]:
+        account.illustrate(DOUBTS[OTHER_UNIT], value == OTHER_UNIT, rows.describe)
+        account.note(
+            f"If {inputs[sensor[row]]} is in another unit, state it in the data, or under [units] "
+            "in the --site file."
+        )
+    for row, doubt in sorted(unclear.items()):
+        account.note(f"{rows.where(row)}: {doubt}")
     measurements = Measurements(owner, rows.time, sensor, value, rows.revision, rows.delay)
     return measurements[known & ~invalid]
 
@@ -168,7 +198,7 @@ def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account
     for sensor, count in zip(schema.inputs, used, strict=True):
         lost = sum(
             account.left_out.get(reason, Counter())[sensor.name]
-            for reason in (UNREADABLE, IMPOSSIBLE, IN_DOUBT)
+            for reason in (UNREADABLE, IMPOSSIBLE, *DOUBTS.values())
         )
         only_marks_presence = len({*sensor.categories.values()}) == 1
         if lost >= 10 and lost > LARGEST_LOSS * (lost + count) and not only_marks_presence:
@@ -177,6 +207,7 @@ def refuse_heavy_losses(readings: Measurements, schema: Schema, account: Account
                 f"or unreadable; it takes {f'{sensor.valid_values()} {sensor.unit}'.strip()}. In "
                 "the --site file, state its unit under [units] or its words under "
                 "[categories], or add it to ignore."
+                + "".join(f" {note}" for note in account.notes if f": {sensor.name} " in note)
             )
 
 

@@ -1,19 +1,20 @@
 """The two pages: patients' risks, and a model card."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from ..errors import SlanError
-from ..inference.card import Card
+from ..inference.alerts import Level, Status
+from ..inference.card import KEEPS_ORDER, Card
+from ..inference.drivers import recent_hours
 from ..inference.scores import Scores
 from ..limits import REPORT_STAYS
-from ..schema.sensors import Sensor
 from ..timeline.arrays import run_starts
 from ..timeline.clock import HOUR
+from . import wording
 from .plots import Plot, around
 
 _TEMPLATES = jinja2.Environment(
@@ -25,33 +26,19 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
 _TEMPLATES.filters["short"] = "{:g}".format
-_TEMPLATES.globals["Plot"] = Plot
+_TEMPLATES.globals.update(Plot=Plot, wording=wording, KEEPS_ORDER=KEEPS_ORDER)
 
 
-@dataclass(frozen=True)
-class _Driver:
-    sensor: Sensor
-    effect: float
-    value: float
-    hours: np.ndarray
-    values: np.ndarray
-    usual: tuple[float, ...]
-    plot: Plot | None
-
-
-def patient_page(scores: Scores, warnings: Sequence[str] = (), alert: str | None = None) -> str:
-    """A section per stay, first those with no risk, then the highest.
-
-    A server adds its `warnings`, and the `alert` that it holds for the one stay.
-    """
+def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:
+    """A section per stay: first those with a high alert or no risk, then by falling risk."""
     if len(scores.stays) > REPORT_STAYS:
         raise SlanError(
             f"A report holds at most {REPORT_STAYS} stays, and there are "
             f"{len(scores.stays):,}; score a ward at a time."
         )
     latest = scores.table(last=True)
-    latest = latest.assign(alert=alert) if alert else latest
-    order = np.argsort(-latest["risk"].fillna(2).to_numpy(), kind="stable")
+    is_high = scores.risks.level[scores.latest] == Level.HIGH
+    order = np.lexsort((-latest["risk"].fillna(2).to_numpy(), ~is_high))
     stays = [latest.iloc[row].to_dict() | _course(scores, row) for row in order]
     template = _TEMPLATES.get_template("patients.html")
     return template.render(
@@ -59,6 +46,7 @@ def patient_page(scores: Scores, warnings: Sequence[str] = (), alert: str | None
         digest=scores.session.digest,
         stays=stays,
         warnings=warnings,
+        recent_hours=recent_hours(scores.card),
         account=scores.account.lines() * bool(scores.account.read),
     )
 
@@ -71,38 +59,47 @@ def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
 
 
 def _course(scores: Scores, stay: int) -> dict[str, Any]:
-    rows = scores.rows_of(stay)
-    hours, risk, status = scores.risks.time[rows] / HOUR, scores.course(stay), scores.status[rows]
+    rows, risk = scores.risks[scores.rows_of(stay)], scores.course(stay)
     if np.isnan(risk[-1]):
-        return {
-            "plot": None,
-            "unclear": [scores.schema.names[m] for s, m in scores.unclear if s == stay],
-        }
-    own = scores.readings[scores.readings.stay == stay]
-    span = (0, max(1.02 * hours[-1], scores.card.task.window / 8))
+        return {"plot": None}
+    rows, risk = rows[~np.isnan(risk)], risk[~np.isnan(risk)]
+    hours = rows.time / HOUR
+    span = (0, max(1.02 * hours[-1], recent_hours(scores.card)))
     thresholds = [alert.threshold for alert in scores.card.calibration.alerts]
     top = min(1, 1.15 * max([risk.max(), *thresholds, 0.01]))
     plot = Plot(960, 270, span, (0, top), right=96)
-    starts = np.flatnonzero(run_starts(status == 0))
+    is_meaningful = rows.status != Status.INSUFFICIENT_DATA
+    starts = np.flatnonzero(run_starts(is_meaningful))
     lines = [
-        (status[first] == 0, plot.stairs(hours[first : stop + 1], risk[first : stop + 1]))
+        (is_meaningful[first], plot.stairs(hours[first : stop + 1], risk[first : stop + 1]))
         for first, stop in zip(starts, [*starts[1:], len(risk)], strict=True)
     ]
-
-    found, drivers = scores.effects.strongest(stay, raising=6, lowering=3), []
-    for index, effect, value in zip(found.sensor, found.effect, found.value, strict=True):
-        sensor = scores.schema.inputs[index]
-        series = own.sensor == index
-        usual = scores.card.profiles[index].quartiles
-        small = (
-            None if sensor.static else Plot(290, 116, span, around([*own.value[series], *usual]))
-        )
-        drivers.append(
-            _Driver(sensor, effect, value, own.time[series] / HOUR, own.value[series], usual, small)
-        )
+    earlier = risk[hours <= hours[-1] - recent_hours(scores.card)]
     return {
         "plot": plot,
         "lines": lines,
-        "drivers": drivers,
-        "sensors_seen": scores.risks.sensors_seen[rows][-1],
+        "crises": (hours[rows.rule != ""], risk[rows.rule != ""]),
+        "earlier": earlier[-1] if len(earlier) else None,
+        "drivers": [_with_plot(scores, stay, driver, span) for driver in scores.strongest(stay)],
+        "changes": scores.strongest(stay, "change"),
+        "measuring": scores.strongest(stay, "measuring"),
+        "sensors_seen": rows.sensors_seen[-1],
+    }
+
+
+def _with_plot(
+    scores: Scores, stay: int, driver: dict[str, Any], span: tuple[float, float]
+) -> dict[str, Any]:
+    """The driver with its readings, and a band of what it is compared with."""
+    index = scores.schema.names.index(driver["sensor"])
+    sensor, readings = scores.schema.inputs[index], scores.evidence.readings
+    readings = readings[(readings.stay == stay) & (readings.sensor == index)]
+    quartiles = scores.card.profiles[index].quartiles
+    band = sensor.normal or (() if sensor.categories else quartiles[::2])
+    return driver | {
+        "plot": None if sensor.static else Plot(290, 116, span, around([*readings.value, *band])),
+        "band": band,
+        "typical": sensor.show(quartiles[1]) if band and not sensor.normal else "",
+        "times": readings.time / HOUR,
+        "readings": readings.value,
     }

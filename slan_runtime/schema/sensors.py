@@ -18,6 +18,7 @@ import numpy as np
 from ..errors import SlanError
 
 Merge = Literal["mean", "sum", "min", "max", "last"]
+Side = Literal["low", "high"]
 
 # Far enough below float32's limit that sums and differences of readings stay finite.
 LARGEST = 1e30
@@ -48,6 +49,59 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     static: bool = False
     blood: bool = False
     """Whether it is measured in blood, so that the same name from another specimen is not it."""
+    normal: tuple[float, float] | None = None
+    """The range of a healthy patient."""
+    worse: Literal[Side, "both"] | None = None
+    """The side of `normal` on which a patient is sicker."""
+    critical: dict[Side, float] = {}
+    """The limits at and beyond which life is at risk."""
+    vital_sign: str = ""
+    """What it shows of the circulation or the breathing. A cuff and a line share "pressure"."""
+
+    def __post_init__(self) -> None:
+        if self.normal and not self.normal[0] <= self.normal[1]:
+            raise ValueError(f"the normal range of {self.name} must be [low, high]")
+        if self.worse and (self.static or not self.normal):
+            raise ValueError(f"`worse` is for a series with a `normal` range, unlike {self.name}")
+        if self.vital_sign and not self.critical:
+            raise ValueError(f"{self.name} is a vital sign, so it needs `critical` limits")
+        for side, limit in self.critical.items():
+            if not self.is_abnormal(limit) or (limit > self.healthiest) != (side == "high"):
+                raise ValueError(
+                    f"the {side} critical limit of {self.name} must lie beyond its `normal` "
+                    "range, on a side that is `worse`"
+                )
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        """The sides of normal on which a patient is sicker."""
+        if self.worse == "both":
+            return "low", "high"
+        return (self.worse,) if self.worse else ()
+
+    @property
+    def healthiest(self) -> float:
+        """The value from which every move towards a worse side is for the worse; else NaN."""
+        if not (self.worse and self.normal):
+            return math.nan
+        low, high = self.normal
+        return {"high": low, "low": high, "both": self.mid_normal}[self.worse]
+
+    @property
+    def mid_normal(self) -> float:
+        """The middle of the normal range, or NaN."""
+        return sum(self.normal) / 2 if self.normal else math.nan
+
+    def is_abnormal(self, value: Any) -> Any:
+        """Whether a number, or each of an array, lies beyond normal on a side that is worse."""
+        low, high = self.normal or (-math.inf, math.inf)
+        too_low = (value < low) & ("low" in self.sides)
+        too_high = (value > high) & ("high" in self.sides)
+        return too_low | too_high
+
+    def without_order(self) -> Sensor:
+        """This sensor, for an outcome that a sicker patient is no more likely to have."""
+        return msgspec.structs.replace(self, worse=None, critical={}, vital_sign="")
 
     def number(self, word: str) -> float:
         """The number that a category's word stands for, or NaN."""
@@ -67,6 +121,13 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             (w for w, n in self.categories.items() if n == value),
             f"{float(f'{value:.4g}'):g} {unit}".strip(),
         )
+
+    def show_normal(self) -> str:
+        """The normal range for people, or nothing."""
+        if not self.normal:
+            return ""
+        low, high = self.normal
+        return self.show(high) if low == high else f"{low:g} to {self.show(high)}"
 
     def valid_values(self) -> str:
         if self.categories:
@@ -122,6 +183,12 @@ class Schema:
         self.static = self.inputs[len(self.series) :]
         self.merges = ["last" if sensor.static else sensor.merge for sensor in self.inputs]
         self.merge_rules = np.array([get_args(Merge).index(rule) for rule in self.merges])
+        self.healthiest = [sensor.healthiest for sensor in self.inputs]
+        self.follows_latest = [bool(s.worse) and s.merge == "mean" for s in self.inputs]
+        """Whether each input's value in a step follows its latest and worst readings too."""
+        self.vital_signs = list(dict.fromkeys(s.vital_sign for s in self.series if s.vital_sign))
+        self.vital_sensors = [n for n, sensor in enumerate(self.inputs) if sensor.vital_sign]
+        self.crisis_limits = [_crisis_limits(sensor) for sensor in self.inputs]
         numbered = list(enumerate(self.inputs))
         self._index = {name_key(a): i for i, s in numbered for a in (*s.aliases, *s.codes)}
         self._index |= {name_key(s.name): i for i, s in numbered}
@@ -156,6 +223,28 @@ class Schema:
         )
         close += [known for known in self._index if len(known) > 3 and sorted(known) == sorted(key)]
         return self.inputs[self._index[close[0]]] if close else None
+
+
+def with_order_of(known: Schema, sensor: Sensor) -> Sensor:
+    """The sensor with the order of its namesake in the same unit, unless it has its own."""
+    found = known.find(sensor.name)
+    if not found or sensor.static:
+        return sensor
+    namesake = known.inputs[found[0]]
+    has_its_own = sensor.worse or sensor.normal not in (None, namesake.normal)
+    if has_its_own or unit_key(sensor.unit) != unit_key(namesake.unit):
+        return sensor
+    order = ("normal", "worse", "critical", "vital_sign")
+    return msgspec.structs.replace(sensor, **{name: getattr(namesake, name) for name in order})
+
+
+def _crisis_limits(sensor: Sensor) -> tuple[float, float]:
+    """A vital sign's low and high critical limits, rounded as readings are; else infinite."""
+    limits = sensor.critical if sensor.vital_sign else {}
+    return (
+        float(np.float32(limits.get("low", -math.inf))),
+        float(np.float32(limits.get("high", math.inf))),
+    )
 
 
 @functools.lru_cache(maxsize=8192)

@@ -4,14 +4,13 @@ import hashlib
 import re
 from typing import Any
 
-from ..inference.card import NO_ALERT
+from ..inference.alerts import NO_ALERT
 from . import views
 
 _FHIR_ID = re.compile(r"[A-Za-z0-9.-]{1,64}")
 _CAVEATS = {
     "insufficient_data": "Too few sensors have been measured for a meaningful risk.",
-    "past_window": "The stay is past the time that the model was trained for.",
-    "unit_unclear": "A sensor seems to be in another unit, so there is no risk.",
+    "past_window": "The stay is past the time for which the model has been validated.",
     "pending": "The risk is being computed.",
     "discharged": "The stay has ended.",
     "silent": "The server is silent, and shows no risk.",
@@ -19,23 +18,28 @@ _CAVEATS = {
 
 
 def risk_assessment(own: views.Detailed, method: str, *, demo: bool) -> dict[str, Any]:
-    """Only a risk whose status is ok is given, since a reader may skip the notes."""
+    """A risk from too few sensors is not given, since a reader may skip the notes."""
     subject: dict[str, Any] = {"identifier": {"value": own.patient}}
     if _FHIR_ID.fullmatch(own.patient):
         subject["reference"] = f"Patient/{own.patient}"
-    drivers = "; ".join(f"{d.sensor} {d.shown} ({100 * d.effect:+.1f} points)" for d in own.drivers)
+    drivers = "; ".join(
+        f"{d.sensor} {d.worst_shown or d.shown} ({100 * d.effect:+.1f} points)" for d in own.drivers
+    )
     predictions: list[dict[str, Any]] = [
         {"outcome": {"text": name}, "probabilityDecimal": risk}
         for name, risk in own.risks.items()
-        if own.status == "ok"
+        if own.status in ("ok", "past_window")
     ]
     if predictions and drivers:
         predictions[list(own.risks.values()).index(own.risk or 0)]["rationale"] = drivers
-    if predictions and own.alert != NO_ALERT:
+    if own.alert != NO_ALERT:
+        predictions = predictions or [{"outcome": {"text": own.rule}}]
         # As text, since FHIR's own code for high means more likely than not.
         predictions[0]["qualitativeRisk"] = {"text": own.alert}
     notes = [
         _CAVEATS.get(own.status),
+        own.rule and f"The alert is high by a rule, whatever the risk: {own.rule}.",
+        own.cautions and f"{own.cautions}.",
         predictions and "probabilityDecimal is a fraction of 1: 0.25 is 25%.",
         own.stale and own.time and "STALE: no recent reading has arrived.",
         (demo or own.simulated) and "SIMULATED: this means nothing for a real patient.",

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from ..errors import SlanError
-from ..inference.card import STATUSES
+from ..inference.alerts import LEVELS
 from ..inference.scores import Scores
 from ..readers.feeds.message import Message
 from ..readers.naming import Namer
@@ -108,7 +108,7 @@ class Service:
         self._drivers.fill_in(listed)
         self._looked.set()
         return views.Overview(
-            sorted(listed, key=lambda own: (own.risk is not None, -(own.risk or 0), own.patient)),
+            sorted(listed, key=_urgency),
             card.task.describe(),
             {alert.name: alert.threshold for alert in card.calibration.alerts},
             self._stale_after,
@@ -131,7 +131,9 @@ class Service:
                 lead = ward.card.task.lead_of(list(own.risks.values()))
                 steps = ward.replay.steps(stay, most=views.TREND_STEPS)
                 own.trend = [
-                    (round(step.time / HOUR, 2), round(step.risks[lead], 4)) for step in steps
+                    (round(step.time / HOUR, 2), round(step.risks[lead], 4))
+                    for step in steps
+                    if not math.isnan(step.risks[lead])
                 ]
             listed[patient] = own
         return listed
@@ -145,18 +147,11 @@ class Service:
             own = views.Detailed(
                 **fields, model=ward.session.digest, simulated=ward.card.provenance.simulated
             )
-            if ward.silent or (scores := ward.so_far(name, stay)).unclear:
+            if ward.silent:
                 return own, None
-            own.history = [
-                views.Risk(
-                    **views.risk_fields(
-                        ward.card.task, stay.since, stay.since + step.time, step.risks
-                    ),
-                    status=STATUSES[ward.card.status(step.time, step.sensors_seen)],
-                )
-                for step in ward.replay.steps(stay)
-            ]
-            return own, scores if own.history else None
+            steps = ward.replay.steps(stay)
+            own.history = [views.step(ward.card.task, stay.since, step) for step in steps]
+            return own, ward.so_far(name, stay) if steps else None
 
         detailed, scores = await self.desk.run(look)
         drivers = await asyncio.to_thread(scores.strongest, 0) if scores else []
@@ -181,7 +176,7 @@ class Service:
             and now["stale"],
         }
         shown = [text for text, applies in warnings.items() if applies]
-        return await asyncio.to_thread(patient_page, scores, shown, now.get("alert", "none"))
+        return await asyncio.to_thread(patient_page, scores, shown)
 
     async def audit(self, patient: str, skip: int, most: int) -> list[views.Issued]:
         self._require_voice()
@@ -218,6 +213,11 @@ class Service:
     def _require_voice(self) -> None:
         if self.ward.silent:
             raise Withheld("The server runs with --silent, and shows no risk.")
+
+
+def _urgency(listed: views.Listed) -> tuple[bool, bool, float, str]:
+    """A rule may make an alert high at a low risk, so the alert comes before the risk."""
+    return listed.alert != LEVELS[-1], listed.risk is not None, -(listed.risk or 0), listed.patient
 
 
 def _pending(ward: LiveWard, _: int) -> list[str]:

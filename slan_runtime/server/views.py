@@ -6,7 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ..inference.card import NO_ALERT
+from ..inference.alerts import LEVELS, NO_ALERT, STATUSES
+from ..inference.course import Verdict
 from ..timeline.clock import HOUR, Clock
 from ..timeline.labels import Task
 from ..ward.live import LiveWard
@@ -24,19 +25,21 @@ class Risk(Struct, kw_only=True):
     risk: float | None = None
     risks: Annotated[dict[str, float], Meta(description="Of every output.")] = {}
     status: Annotated[
-        str,
-        Meta(
-            description="ok, insufficient_data, past_window, unit_unclear, pending, discharged "
-            "or silent."
-        ),
+        str, Meta(description="ok, insufficient_data, past_window, pending, discharged or silent.")
     ]
+    alert: str = NO_ALERT
+    rule: Annotated[
+        str, Meta(description="The critical vital signs, if a rule on those made the alert high.")
+    ] = ""
+    cautions: Annotated[
+        str, Meta(description="The inputs whose latest readings were left out as doubtful.")
+    ] = ""
 
 
 class Issued(Risk, kw_only=True):
     """A risk as it was issued."""
 
     at: dt.datetime
-    alert: str
     silent: bool
     model: str
 
@@ -48,19 +51,24 @@ class Current(Risk, kw_only=True):
     stay: str
     place: str
     admitted: dt.datetime
-    alert: str = NO_ALERT
     age_seconds: Annotated[float | None, Meta(description="Of the newest reading.")] = None
     stale: bool = True
 
 
 class Driver(Struct):
-    """An input's effect: the risk, less what it would be had that input never been measured."""
+    """An input's effect: the risk, less what it would be with normal values at the same times."""
 
     sensor: str
     effect: float
     value: float
     shown: str
     hours: float
+    measuring: Annotated[float, Meta(description="What the mere fact of measuring it adds.")]
+    change: Annotated[float, Meta(description="What its course in the last hours has added.")]
+    worst: Annotated[float | None, Meta(description="The step's value furthest from normal.")]
+    worst_shown: str
+    worst_hours: float | None
+    normal: str
 
 
 class Listed(Current, kw_only=True):
@@ -77,7 +85,7 @@ class Detailed(Current, kw_only=True):
 
 
 class Overview(Struct):
-    """The admitted patients: first those without a risk, then by falling risk."""
+    """The admitted patients: first high alerts, then those with no risk, then by falling risk."""
 
     patients: list[Listed]
     outcome: str
@@ -109,7 +117,7 @@ class Refusal(Struct):
     error: str
 
 
-def risk_fields(task: Task, start: int, time: int | None, risks: list[float]) -> dict:
+def _risk_fields(task: Task, start: int, time: int | None, risks: list[float]) -> dict:
     known = not math.isnan(risks[0])
     return {
         "time": None if time is None else Clock.UTC.moment(time),
@@ -121,7 +129,7 @@ def risk_fields(task: Task, start: int, time: int | None, risks: list[float]) ->
 
 def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_after: float) -> dict:
     """Those of `Current`. A silent server tells only how fresh the readings are."""
-    fields = {
+    fields: dict[str, object] = {
         "patient": patient,
         "stay": stay.name,
         "place": stay.place or "",
@@ -131,22 +139,35 @@ def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_aft
         return fields | {"status": "discharged"}
     if ward.is_pending(stay) or not (issue := ward.trail.latest(stay)):
         return fields | {"status": "pending"}
-    fields |= risk_fields(issue.task, issue.start, issue.time, issue.risks)
-    fields |= {"status": issue.status, "alert": issue.alert}
+    fields |= _issue_fields(issue)
     if issue.time is not None:
         age = max(now - issue.time, 0) / 1000
         fields |= {"age_seconds": age, "stale": age > stale_after}
-    return fields | (
-        {"risk": None, "risks": {}, "status": "silent", "alert": NO_ALERT} if ward.silent else {}
+    if ward.silent:
+        fields |= {"risk": None, "risks": {}, "status": "silent", "alert": NO_ALERT, "rule": ""}
+    return fields
+
+
+def _issue_fields(issue: Issue) -> dict:
+    """Those of `Risk`."""
+    texts = {name: getattr(issue, name) for name in ("status", "alert", "rule", "cautions")}
+    return _risk_fields(issue.task, issue.start, issue.time, issue.risks) | texts
+
+
+def step(task: Task, start: int, verdict: Verdict) -> Risk:
+    return Risk(
+        **_risk_fields(task, start, start + verdict.time, verdict.risks),
+        status=STATUSES[verdict.status],
+        alert=LEVELS[verdict.level],
+        rule=verdict.rule,
+        cautions=verdict.cautions,
     )
 
 
 def issued(issue: Issue) -> Issued:
     return Issued(
-        **risk_fields(issue.task, issue.start, issue.time, issue.risks),
-        status=issue.status,
+        **_issue_fields(issue),
         at=Clock.UTC.epoch + dt.timedelta(milliseconds=issue.at),
-        alert=issue.alert,
         silent=issue.silent,
         model=issue.model,
     )

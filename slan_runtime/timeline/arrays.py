@@ -1,8 +1,9 @@
 """Tables held as equally long arrays, and the index arithmetic of their sorted runs."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -105,3 +106,17 @@ def count_up_to(
     """Per query, how many rows, sorted by (group, time), are at or before its (group, time)."""
     # Complex numbers compare by their real part first, and hold these integers exactly.
     return np.searchsorted(group + 1j * time, query_group + 1j * query_time, side="right")
+
+
+def worded(
+    marks: Mapping[str, np.ndarray], rows: int, describe: Callable[[Iterable[str]], str]
+) -> np.ndarray:
+    """For each row, a text about the names that mark it; or an empty one if none does."""
+    texts = np.full(rows, "", object)
+    table = np.array(list(marks.values()), bool).reshape(len(marks), rows).T
+    marked = table.any(1)
+    if marked.any():
+        kinds, kind = np.unique(table[marked], axis=0, return_inverse=True)
+        described = [describe(itertools.compress(marks, row)) for row in kinds]
+        texts[marked] = np.array(described, object)[kind]
+    return texts

@@ -11,7 +11,8 @@ import pandas as pd
 
 from ..errors import SlanError
 
-HOUR = 3_600_000
+MINUTE = 60_000
+HOUR = 60 * MINUTE
 NEVER = 2**52
 """Stands for a time that is not given. It is later than any other, and exact as a float."""
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cores import MANY_ROWS, cores, spread
 from ..schema.sensors import Schema
 from .account import Account
-from .arrays import Columns, count_up_to, ranges, sort_order
+from .arrays import Columns, narrowed, offsets, run_starts, sort_order
 from .clock import Clock
-from .measurements import Measurements, resolve
-from .steps import Steps, build_steps
+from .doubt import SWITCHED_OFF, trusted
+from .forks import Moments, Runs, fork
+from .measurements import Measurements, resolve, standing
+from .snapshots import Bedside
+from .steps import Steps, build_steps, step_number
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,6 @@ class Stays(Columns):
 
 
 @dataclass(frozen=True)
-class Moments(Columns):
-    """Points at which a risk is asked for."""
-
-    stay: np.ndarray
-    time: np.ndarray
-    """int64 milliseconds since hour 0."""
-
-
-@dataclass(frozen=True)
-class Snapshots:
-    """Steps to run, and for each of some moments the step whose risk stood then."""
-
-    steps: Steps
-    step: np.ndarray
-
-
-@dataclass(frozen=True)
 class Cohort:
     schema: Schema
     clock: Clock
@@ -54,26 +39,41 @@ class Cohort:
     measurements: Measurements
     """Every valid row with its revisions, since which one stands depends on when one asks."""
 
+    def readings(self, resolution: int, account: Account | None = None) -> Measurements:
+        """Those that a model is given, as everything is known now."""
+        readings = standing(self.measurements, self.schema, account)
+        return readings[self._trusted(readings, resolution, account)]
+
     def steps(self, resolution: int, account: Account | None = None) -> Steps:
-        """Every stay as it is known now. Many rows, if in order of stay, share the cores."""
-        rows, threads = self.measurements, min(cores(), len(self.measurements) // MANY_ROWS)
-        in_order = threads > 1 and (rows.stay[1:] >= rows.stay[:-1]).all()
-        cuts = rows.stay[np.arange(1, threads) * len(rows) // threads].tolist() if in_order else []
-        stays = [0, *cuts, len(self.stays)]
-        bounds = [0, *rows.stay.searchsorted(np.array(cuts, rows.stay.dtype)), len(rows)]
-        accounts = [Account() for _ in stays[1:]]
+        """Every stay as it is known now."""
+        readings = self.readings(resolution, account)
+        return build_steps(readings, len(self.stays), self.schema, resolution)
 
-        def part(n: int) -> Steps:
-            readings = resolve(
-                rows[bounds[n] : bounds[n + 1]], self.schema, account and accounts[n]
-            )
-            readings = readings.replace(stay=readings.stay - stays[n])
-            return build_steps(readings, stays[n + 1] - stays[n], self.schema, resolution)
-
-        steps = Steps.join(spread(part, range(len(accounts)), worth=bool(cuts)))
+    def _trusted(
+        self, readings: Measurements, resolution: int, account: Account | None
+    ) -> np.ndarray:
+        used = trusted(readings, Runs.unforked(len(self.stays)), resolution)
         if account:
-            account.add_counts(accounts)
-        return steps
+            switched_off = np.isfinite(readings.value) & ~used
+            account.leave_out(SWITCHED_OFF, switched_off, readings.sensor, self.schema.names)
+            account.used -= int(switched_off.sum())
+        return used
+
+    def parts(self, rows: int) -> list[tuple[int, Cohort]]:
+        """Cohorts of consecutive stays with about this many rows, each with its first stay."""
+        measurements = self.measurements
+        if len(measurements) <= rows:
+            return [(0, self)]
+        if (measurements.stay[1:] < measurements.stay[:-1]).any():
+            measurements = measurements[narrowed(measurements.stay).argsort(kind="stable")]
+        bounds = offsets(np.bincount(measurements.stay, minlength=len(self.stays)))
+        firsts = np.flatnonzero(run_starts(bounds[:-1] // rows)).tolist()
+        parts = []
+        for first, stop in zip(firsts, [*firsts[1:], len(self.stays)], strict=True):
+            part = measurements[bounds[first] : bounds[stop]]
+            part = part.replace(stay=part.stay - first)
+            parts.append((first, Cohort(self.schema, self.clock, self.stays[first:stop], part)))
+        return parts
 
     def known_by(self, moments: Moments) -> Measurements:
         """The rows that were available at their stay's last moment."""
@@ -92,40 +92,34 @@ class Cohort:
         rows = rows.replace(time=rows.time + rows.delay, delay=np.zeros_like(rows.delay))
         return rows[sort_order(rows.stay, rows.time, rows.sensor)]
 
-    def snapshots(self, moments: Moments, resolution: int) -> Snapshots:
-        """Exactly what the bedside had at each moment. The step is −1 where it had nothing.
+    def at(self, moments: Moments, resolution: int) -> Bedside:
+        """Exactly what the bedside had at each moment."""
+        runs, rows, asked = fork(self.known_by(moments), len(self.stays), moments, resolution)
+        return Bedside.of(standing(rows, self.schema), runs, asked, self.schema, resolution)
 
-        A stay is run once, as known at its last moment. An earlier moment gets a run of its own
-        only if it would see the future there: a result still on its way, or the rest of a step.
-        """
-        rows = self.known_by(moments)
-        rows = rows[sort_order(rows.stay, rows.time)]
-        known = rows.time + rows.delay
-        arrival = sort_order(rows.stay, known)
+    def in_one_pass(self, moments: Moments, resolution: int) -> Bedside:
+        """As `at`, more quickly and up to a step behind: from `as_arrived`, so with no forks."""
+        runs = Runs.unforked(len(self.stays))
+        return Bedside.of(self.as_arrived(moments), runs, moments, self.schema, resolution)
 
-        taken = count_up_to(rows.stay, rows.time, moments.stay, moments.time)
-        awaited = taken > count_up_to(rows.stay, known[arrival], moments.stay, moments.time)
-        following = np.minimum(taken, len(rows) - 1)
-        size = max(resolution, 1)
-        unfinished = (
-            (taken < len(rows))
-            & (rows.stay[following] == moments.stay)
-            & (rows.time[following] // size == moments.time // size)
+    def history(self, resolution: int, account: Account | None = None) -> tuple[Moments, Bedside]:
+        """In each step, the last moment at which something became known; and what was known."""
+        rows = self.measurements
+        readings = standing(rows, self.schema, account)
+        self._trusted(readings, resolution, account)
+        late = rows.delay > 0
+        if not late.any():
+            moments = _last_in_step(Moments(readings.stay, readings.time), resolution)
+            runs = Runs.unforked(len(self.stays))
+            return moments, Bedside.of(readings, runs, moments, self.schema, resolution)
+        prompt = standing(rows[~late], self.schema)
+        arrivals = Moments(
+            np.concatenate([prompt.stay, rows.stay[late]]),
+            np.concatenate([prompt.time, (rows.time + rows.delay)[late]]),
         )
-        apart = np.flatnonzero(awaited | unfinished)
-
-        run = moments.stay.copy()
-        run[apart] = len(self.stays) + np.arange(len(apart))
-        first = np.searchsorted(rows.stay, moments.stay[apart])
-        copied, moment = ranges(first, taken[apart]), np.repeat(apart, taken[apart] - first)
-        copies = rows[copied].replace(stay=run[moment].astype(np.int32))
-        rows = Measurements.concatenate([rows, copies[known[copied] <= moments.time[moment]]])
-        runs = len(self.stays) + len(apart)
-        steps = build_steps(resolve(rows, self.schema), runs, self.schema, resolution)
-        return Snapshots(steps, latest_step(steps, Moments(run, moments.time)))
+        moments = _last_in_step(arrivals[sort_order(arrivals.stay, arrivals.time)], resolution)
+        return moments, self.at(moments, resolution)
 
 
-def latest_step(steps: Steps, moments: Moments) -> np.ndarray:
-    """The stay's last step at or before each moment, or −1."""
-    step = count_up_to(steps.stay_of_step, steps.time, moments.stay, moments.time) - 1
-    return np.where(step >= steps.stay_bounds[moments.stay], step, -1)
+def _last_in_step(moments: Moments, resolution: int) -> Moments:
+    return moments[np.roll(run_starts(moments.stay, step_number(moments.time, resolution)), -1)]

@@ -17,12 +17,16 @@ import numpy as np
 
 from ..errors import SlanError
 from .account import listing
-from .arrays import Columns, run_starts, sort_order
+from .arrays import Columns, ranges, run_starts, sort_order
 from .clock import HOUR, NEVER, milliseconds
-from .cohort import Cohort, Moments
+from .cohort import Cohort
+from .forks import Moments
 from .measurements import Revision
 
 Kind = Literal["binary", "multi-class", "multi-label"]
+_LONGEST_HOURLY = 168
+"""The longest time scale on which every single hour is an example."""
+_SHORTEST_SPAN = 48
 _NEEDS_EVENTS = (
     "needs the time of each event; add event_time to the labels, or name your column as that "
     "under [columns] in the --site file."
@@ -77,6 +81,13 @@ class Task(msgspec.Struct, frozen=True):
     kind: Kind = "binary"
     parts: tuple[str, ...] = ()
     """The classes, or the several labels, of an outcome that is not binary."""
+    span: float | None = None
+    """Where the window covers whole stays: the time over which a patient's course matters."""
+
+    @property
+    def time_scale(self) -> float:
+        """The hours from which the length of a step and the unit of Δ follow."""
+        return self.span or self.window
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -98,12 +109,23 @@ class Task(msgspec.Struct, frozen=True):
     @property
     def hours(self) -> list[float]:
         """The hours at which results are reported."""
-        return [*(_two_digits(self.window / part, round) for part in (8, 4, 2)), self.window]
+        early = [_two_digits(self.time_scale / part, round) for part in (8, 4, 2)]
+        return [*early, *sorted({self.time_scale, self.window})]
 
     @property
     def every_hour(self) -> list[float]:
-        """The hours that carry a loss, where not only the last does."""
-        return np.linspace(0, self.window, 49)[1:].tolist()
+        """Evenly spaced over the window: a 48th of the time scale apart, or else hourly."""
+        spacing = self.time_scale / np.clip(self.time_scale, 48, _LONGEST_HOURLY)
+        return np.linspace(0, self.window, round(self.window / spacing) + 1)[1:].tolist()
+
+    @property
+    def judged_hours(self) -> list[float]:
+        """The hours at which a model is calibrated and judged."""
+        return self.every_hour if self.horizon else self.hours
+
+    def is_rolling(self, labels: Labels) -> bool:
+        """Whether the right answer changes during a stay, so that all its hours count alike."""
+        return labels.timed or bool(self.horizon)
 
     def describe(self) -> str:
         within = f" within {self.horizon:g} h" if self.horizon else ""
@@ -111,7 +133,8 @@ class Task(msgspec.Struct, frozen=True):
         parts = f" ({'one' if self.exclusive else 'each'} of {listing(self.parts)})" * bool(
             self.parts
         )
-        return f"{self.outcome}{parts}{within}{gap}, from the first {self.window:g} h"
+        when = "at any hour up to" if self.horizon else "from the first"
+        return f"{self.outcome}{parts}{within}{gap}, {when} {self.window:g} h"
 
     def examples(
         self,
@@ -124,9 +147,12 @@ class Task(msgspec.Struct, frozen=True):
         if labels.timed or not len(labels):
             end = cohort.stays.length[labels.stay]
         else:
-            end = np.repeat(follow_up(cohort, labels)[0], len(hours))
-            times = np.tile([milliseconds(hour) for hour in hours], len(labels))
-            labels = labels[np.repeat(np.arange(len(labels)), len(hours))].replace(time=times)
+            end = follow_up(cohort, labels)[0]
+            times = np.array([milliseconds(hour) for hour in hours])
+            # One hour past a stay's time at risk is enough to name why the rest are excluded.
+            count = np.searchsorted(times[:-1], np.minimum(end, labels.event)) + 1
+            each, end = np.repeat(np.arange(len(labels)), count), np.repeat(end, count)
+            labels = labels[each].replace(time=times[ranges(count * 0, count)])
         positive = labels.value[:, 0] == 1  # A horizon and a gap are for binary outcomes only.
         if self.horizon and (labels.event[positive] == NEVER).any():
             raise SlanError(f"A horizon {_NEEDS_EVENTS}")
@@ -153,17 +179,27 @@ class Task(msgspec.Struct, frozen=True):
         return examples[sort_order(examples.stay, examples.time)]
 
 
-def default_window(cohort: Cohort, labels: Labels) -> float:
-    """The hour at which the extract was cut or, failing that, one that half of the stays reach."""
+def default_window(cohort: Cohort, labels: Labels, horizon: float | None = None) -> float:
+    """The hour at which the extract was cut or, failing that, one that half of the stays reach.
+
+    With a horizon, every hour at risk counts, so the longest stay sets it.
+    """
     if labels.timed:
         return float(labels.time.max() / HOUR)
     end, cut = follow_up(cohort, labels)
-    hours = cut or _two_digits((np.median(np.minimum(end, labels.event)) - 1) / HOUR, math.floor)
+    at_risk = np.quantile(np.minimum(end, labels.event), 1 if horizon else 0.5)
+    hours = cut or _two_digits((at_risk - 1) / HOUR, math.floor)
     if hours <= 0:
         raise SlanError(
             "Most stays have readings at one time only; a model needs series over time."
         )
     return hours
+
+
+def default_span(window: float, horizon: float | None) -> float | None:
+    """`Task.span`. One long stay must not make the steps of a short horizon coarse."""
+    span = max(_SHORTEST_SPAN, horizon or window)
+    return span if span < window else None
 
 
 def follow_up(cohort: Cohort, labels: Labels) -> tuple[np.ndarray, float | None]:

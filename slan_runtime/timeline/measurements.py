@@ -10,9 +10,15 @@ from ..schema.sensors import Schema
 from .account import Account
 from .arrays import Columns, run_starts, sort_order
 
-DOUBTFUL = math.inf
-"""The value of a reading that is impossible as it stands, but would fit another unit."""
-IN_DOUBT = "as impossible unless in another unit"
+# A doubtful reading has one of these two values, so it is ranked among revisions like any other.
+OTHER_UNIT = math.inf
+"""It is impossible as it stands, but would fit another unit."""
+UNCLEAR_VALUE = -math.inf
+"""Its unit is unknown, or its text is not one clear number."""
+DOUBTS = {
+    OTHER_UNIT: "as impossible unless in another unit",
+    UNCLEAR_VALUE: "as their number or unit is unclear",
+}
 
 
 class Revision(enum.IntEnum):
@@ -35,7 +41,7 @@ class Measurements(Columns):
     sensor: np.ndarray
     """int32 index into `Schema.inputs`."""
     value: np.ndarray
-    """float32 in the sensor's unit, or `DOUBTFUL`. NaN in a revision that gives no other value."""
+    """float32 in the sensor's unit, or a doubt. NaN in a revision that gives no other value."""
     revision: np.ndarray
     """int8 `Revision`."""
     delay: np.ndarray
@@ -45,27 +51,7 @@ class Measurements(Columns):
 def resolve(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
     """The valid readings that stand, each once, sorted by stay, time, sensor and value."""
     rows = standing(rows, schema, account)
-    doubtful = rows.value == DOUBTFUL
-    if account:
-        account.leave_out(IN_DOUBT, doubtful, rows.sensor, schema.names)
-        account.used += len(rows) - int(doubtful.sum())
-    return rows[~doubtful]
-
-
-def unclear_units(rows: Measurements, schema: Schema) -> list[tuple[int, int]]:
-    """Each (stay, sensor) with more doubtful readings than valid ones.
-
-    One among many is an artefact. A majority means that the sensor comes in another unit, and
-    then even its possible-looking values are wrong.
-    """
-    if not (doubtful := rows.value == DOUBTFUL).any():
-        return []
-    rows = standing(rows[np.isin(rows.stay, rows.stay[doubtful])], schema)
-    pairs, pair = np.unique(np.stack([rows.stay, rows.sensor], 1), axis=0, return_inverse=True)
-    return [
-        (s, m)
-        for s, m in pairs[np.bincount(pair, np.where(rows.value == DOUBTFUL, -1, 1)) < 0].tolist()
-    ]
+    return rows[np.isfinite(rows.value)]
 
 
 def standing(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
@@ -84,7 +70,7 @@ def standing(rows: Measurements, schema: Schema, account: Account | None = None)
         valid_static = (
             wins
             & (rows.sensor[order[shared]] >= len(schema.series))
-            & (rows.value[order[shared]] != DOUBTFUL)
+            & np.isfinite(rows.value[order[shared]])
         )
         contradictory = valid_static & (np.bincount(group, valid_static)[group] > 1)
         keep[shared] = wins & ~contradictory
@@ -96,7 +82,12 @@ def standing(rows: Measurements, schema: Schema, account: Account | None = None)
         account.leave_out(
             "as contradicting each other", contradictory, sensor[shared], schema.names
         )
-    return rows[order[keep]]
+    rows = rows[order[keep]]
+    if account:
+        for doubt, reason in DOUBTS.items():
+            account.leave_out(reason, rows.value == doubt, rows.sensor, schema.names)
+        account.used += int(np.isfinite(rows.value).sum())
+    return rows
 
 
 def _rank(rivals: Measurements, group: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from ..schema.sensors import Schema
-from .arrays import narrowed, offsets, ranges, run_starts, sort_order
+from .arrays import narrowed, offsets, ranges, run_starts
 from .clock import HOUR
 from .measurements import Measurements
+from .merging import Merged, merge_readings
 
 Time = TypeVar("Time", int, np.ndarray)
 
@@ -32,17 +32,9 @@ class Steps:
     sensor: np.ndarray
     """[rows] int32 index into `Schema.series`."""
     value: np.ndarray
-    """[rows] float32 in the sensor's unit."""
-
-    @classmethod
-    def join(cls, parts: Sequence[Steps]) -> Steps:
-        def joined(field: str) -> np.ndarray:
-            arrays = [getattr(part, field) for part in parts]
-            if field.endswith("bounds"):
-                return offsets(np.concatenate([np.diff(bounds) for bounds in arrays]))
-            return np.concatenate(arrays)
-
-        return parts[0] if len(parts) == 1 else cls(*(joined(field.name) for field in fields(cls)))
+    """[rows] float32 in the sensor's unit, as is `scatter`."""
+    scatter: np.ndarray
+    """[rows] see `Merged`."""
 
     def __len__(self) -> int:
         return len(self.stay_bounds) - 1
@@ -77,45 +69,37 @@ class Steps:
         """[rows] the row numbers, sorted by sensor."""
         return narrowed(self.sensor).argsort(kind="stable")
 
-    @property
-    def previous(self) -> np.ndarray:
-        """[rows] the stay's previous row of the same sensor, or −1."""
-        stay, order = self.stay_of_row, self.by_sensor
-        previous = np.empty_like(order)
-        previous[order] = np.where(
-            run_starts(self.sensor[order], stay[order]), -1, np.roll(order, 1)
-        )
-        return previous
-
-    @property
-    def sensors_seen(self) -> np.ndarray:
-        """[steps] how many different sensors the stay has had so far."""
-        total = offsets(self.previous < 0)[self.step_bounds]
-        return total[1:] - np.repeat(total[self.stay_bounds[:-1]], self.lengths)
-
     def steps_of(self, stays: np.ndarray) -> np.ndarray:
         return ranges(self.stay_bounds[stays], self.stay_bounds[stays + 1])
 
     def __getitem__(self, stays: np.ndarray) -> Steps:
-        steps = self.steps_of(stays)
-        first, last = self.stay_bounds[stays], self.stay_bounds[stays + 1]
-        rows = ranges(self.step_bounds[first], self.step_bounds[last])
+        lengths = self.stay_bounds[stays + 1] - self.stay_bounds[stays]
+        return self.take(self.steps_of(stays), offsets(lengths))
+
+    def take(self, steps: np.ndarray, stay_bounds: np.ndarray) -> Steps:
+        """These steps, as stays with these bounds."""
+        first, stop = self.step_bounds[steps], self.step_bounds[steps + 1]
+        rows = ranges(first, stop)
         return Steps(
-            offsets(last - first),
+            stay_bounds,
             self.time[steps],
             self.static[steps],
-            offsets(self.step_bounds[steps + 1] - self.step_bounds[steps]),
+            offsets(stop - first),
             self.sensor[rows],
             self.value[rows],
+            self.scatter[rows],
         )
 
-    def dense(self, steps: np.ndarray, sensors: int) -> tuple[np.ndarray, np.ndarray]:
-        """The [len(steps), sensors] values, NaN where unmeasured, and mask of these steps."""
-        first, last = self.step_bounds[steps], self.step_bounds[steps + 1]
-        rows = ranges(first, last)
+    def dense(self, steps: np.ndarray, sensors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """These steps' [len(steps), sensors] values, NaN where unmeasured, mask and scatter."""
+        first, stop = self.step_bounds[steps], self.step_bounds[steps + 1]
+        rows = ranges(first, stop)
+        cells = np.repeat(np.arange(len(steps)), stop - first), self.sensor[rows]
         values = np.full((len(steps), sensors), np.nan, np.float32)
-        values[np.repeat(np.arange(len(steps)), last - first), self.sensor[rows]] = self.value[rows]
-        return values, ~np.isnan(values)
+        scatter = np.zeros_like(values)
+        values[cells] = self.value[rows]
+        scatter[cells] = self.scatter[rows]
+        return values, ~np.isnan(values), scatter
 
 
 def step_number(time: Time, resolution: int) -> Time:
@@ -123,51 +107,37 @@ def step_number(time: Time, resolution: int) -> Time:
     return time // max(resolution, 1)
 
 
-def merge_runs(
-    step: np.ndarray, sensor: np.ndarray, value: np.ndarray, schema: Schema
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One (step, sensor, value) per pair, by each sensor's rule, from readings in time order."""
-    order = sort_order(step, sensor)
-    sensor, value = sensor[order], value[order]
-    first = run_starts(step, sensor)
-    crowded = np.flatnonzero(~(first & np.append(first[1:], True)))
-    if not len(crowded):
-        return step, sensor, value
-    starts, rivals = np.flatnonzero(first[crowded]), value[crowded]
-    stops = np.append(starts[1:], len(crowded))
-    rule = schema.merge_rules[sensor[crowded[starts]]]
-    total = np.add.reduceat(rivals.astype(np.float64), starts)
-    value[crowded[starts]] = np.choose(
-        rule,
-        [  # in the order of `Merge`
-            total / (stops - starts),
-            total,
-            np.minimum.reduceat(rivals, starts),
-            np.maximum.reduceat(rivals, starts),
-            rivals[stops - 1],
-        ],
-    )
-    return step[first], sensor[first], value[first]
+def step_start(time: Time, resolution: int) -> Time:
+    """The time at which the step that holds `time` begins."""
+    return step_number(time, resolution) * max(resolution, 1)
 
 
 def build_steps(readings: Measurements, stays: int, schema: Schema, resolution: int) -> Steps:
     """Steps of stays 0 to `stays` − 1, from readings as `resolve` returns them."""
     opens = run_starts(readings.stay, step_number(readings.time, resolution))
     latest = np.flatnonzero(np.roll(opens, -1))
-    stay_of_step = readings.stay[latest]
-    stay_bounds = offsets(np.bincount(stay_of_step, minlength=stays))
-
     step = np.cumsum(opens, dtype=np.int32) - 1
-    step, sensor, value = merge_runs(step, readings.sensor, readings.value, schema)
+    merged = merge_readings(
+        readings.stay, step, readings.time, readings.sensor, readings.value, schema
+    )
+    lengths = np.bincount(readings.stay[latest], minlength=stays)
+    return assemble_steps(merged, lengths, readings.time[latest], schema)
 
-    static = np.full((len(latest), len(schema.static)), np.nan, np.float32)
+
+def assemble_steps(merged: Merged, lengths: np.ndarray, time: np.ndarray, schema: Schema) -> Steps:
+    """From each input's merged values, each stay's number of steps, and each step's time."""
+    step, sensor, value, scatter = merged
+    stay_bounds = offsets(lengths)
+    end_of_stay = np.repeat(stay_bounds[1:], lengths)
+    static = np.full((len(time), len(schema.static)), np.nan, np.float32)
     for column in range(len(schema.static)):
         rows = np.flatnonzero(sensor == len(schema.series) + column)
         since = step[rows]
-        until = np.minimum(np.append(since[1:], len(latest)), stay_bounds[stay_of_step[since] + 1])
+        until = np.minimum(np.append(since[1:], len(time)), end_of_stay[since])
         static[ranges(since, until), column] = np.repeat(value[rows], until - since)
 
     series = sensor < len(schema.series)
-    step_bounds = offsets(np.bincount(step[series], minlength=len(latest)))
-    time = readings.time[latest]
-    return Steps(stay_bounds, time, static, step_bounds, sensor[series], value[series])
+    step_bounds = offsets(np.bincount(step[series], minlength=len(time)))
+    return Steps(
+        stay_bounds, time, static, step_bounds, sensor[series], value[series], scatter[series]
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import SlanError
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"slan")
 _WAIT_SECONDS = 600
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
@@ -104,19 +104,26 @@ class Database:
             self.execute(f"PRAGMA {p}").fetchone()[0] for p in ("application_id", "user_version")
         )
         if not application and not self.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in (files(__package__) / "schema.sql").read_text("utf-8").split(";\n"):
-                self.execute(statement)
+            self._run_script("schema.sql", FORMAT)
             self.execute(f"PRAGMA application_id = {_APPLICATION}")
-            self.execute(f"PRAGMA user_version = {FORMAT}")
         elif application != _APPLICATION:
             raise SlanError(
                 f"{self.name} is some other program's database; choose another --state."
             )
-        elif version != FORMAT:
+        elif not 1 <= version <= FORMAT:
             raise SlanError(
-                f"{self.name} has format {version}, and this slan reads "
-                f"format {FORMAT}; upgrade slan."
+                f"{self.name} has format {version}, and this slan reads formats up to {FORMAT}; "
+                "upgrade slan."
             )
+        else:
+            for older in range(version, FORMAT):
+                self._run_script(f"from_format_{older}.sql", older + 1)
+
+    def _run_script(self, name: str, version: int) -> None:
+        """Statement by statement, since `executescript` would commit the caller's transaction."""
+        for statement in (files(__package__) / name).read_text("utf-8").split(";\n"):
+            self.execute(statement)
+        self.execute(f"PRAGMA user_version = {version}")
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

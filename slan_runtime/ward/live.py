@@ -1,18 +1,17 @@
 """A ward that feeds keep up to date. Only the admitted get a risk, and each risk is recorded."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from ..inference.card import STATUSES
+from ..inference.alerts import LEVELS, STATUSES
 from ..inference.course import Cursor
+from ..inference.evidence import Evidence
 from ..inference.scores import Scores
 from ..inference.session import Session
-from ..inference.tally import Reading, as_measurements
 from ..readers.feeds.census import Event
 from ..readers.feeds.message import Message
 from ..readers.records import OUTSIDE
@@ -20,7 +19,6 @@ from ..readers.rows import Row
 from ..readers.tables import SiteFile
 from ..timeline.account import Account
 from ..timeline.clock import NEVER, Clock
-from .alerts import held_level
 from .movements import settle, take_events
 from .store import Stay
 from .trail import Issue, Trail
@@ -77,7 +75,7 @@ class LiveWard(Ward):
                 own = [row for row in rows if stay.holds(row)]
                 strays.difference_update(own)
                 if own and (added or reread):
-                    self._score(stay, now, own, novel=added == len(rows), reread=reread > 0)
+                    self._score(stay, now, own, novel=added == len(rows))
                 elif chart in moved and self.is_pending(stay):
                     self._score(stay, now)
                 if self.is_admitted(stay):
@@ -112,61 +110,41 @@ class LiveWard(Ward):
         return (self.patient_in(chart), stays[-1]) if stays and clock == Clock.UTC.name else None
 
     def so_far(self, patient: str, stay: Stay) -> Scores:
-        """The whole stay from its tallies, which are few however fast its feed was."""
-        schema, tallies = self.session.schema, self.replay.tallies(stay)
-        balance, newest = Counter[int](), np.full((1, len(schema.inputs)), np.nan)
-        for tally in tallies.values():
-            balance.update(tally.balance)
-            for sensor, (*_, (_, value)) in tally.inputs.items():
-                newest[0, sensor] = value
-        merged = [Reading(*own, 0, 0) for tally in tallies.values() for own in tally.merged(schema)]
-        own = Scored(
-            patient, stay, self.replay.steps(stay), [n for n, count in balance.items() if count < 0]
+        """The whole stay. Nothing that is done with the result reads the store."""
+        tallies = self.replay.tallies(stay)
+        return self.scores(
+            [Scored(patient, stay, self.replay.steps(stay))],
+            Clock.UTC,
+            Account(),
+            lambda: Evidence.of_tallies([tallies], self.session.schema),
         )
-        scores = self.scores([own], Clock.UTC, Account(), lambda: as_measurements(merged))
-        scores.newest = newest
-        return scores
 
     def refresh(self, stay: Stay, now: int) -> None:
         if self.is_pending(stay) or not self.replay.is_current(stay):
             self._score(stay, now)
 
     def _score(
-        self,
-        stay: Stay,
-        now: int,
-        rows: Sequence[Row] = (),
-        *,
-        novel: bool = False,
-        reread: bool = False,
+        self, stay: Stay, now: int, rows: Sequence[Row] = (), *, novel: bool = False
     ) -> None:
         cursor = self.replay.run(stay, Clock.UTC, rows, novel=novel)
         if self.is_admitted(stay):
-            self._issue(stay, cursor, now, revised=reread or any(row.revision > 0 for row in rows))
+            self._issue(stay, cursor, now)
 
-    def _issue(self, stay: Stay, cursor: Cursor, now: int, *, revised: bool) -> None:
-        """An alert that rested on a value which was since `revised` is not held."""
+    def _issue(self, stay: Stay, cursor: Cursor, now: int) -> None:
         assert stay.start is not None
-        card, digest, before = self.card, self.session.digest, self.trail.latest(stay)
-        risks, _, status = cursor.verdict(card)
-        time = stay.start + cursor.measured if cursor.measured >= 0 else None
-        held = (
-            (card.levels.index(before.alert), before.borne_out)
-            if before and before.model == digest and not revised
-            else (0, 0)
-        )
-        level, borne_out = held_level(card, risks[0], status, time or 0, held)
+        verdict, before = cursor.verdict(self.session, cursor.known), self.trail.latest(stay)
         issue = Issue(
             now,
             stay.start,
-            time,
-            risks,
-            STATUSES[status],
-            card.levels[level],
-            borne_out,
+            stay.start + cursor.measured if cursor.measured >= 0 else None,
+            verdict.risks,
+            STATUSES[verdict.status],
+            LEVELS[verdict.level],
+            verdict.rule,
+            verdict.cautions,
             self.silent,
-            digest,
-            card.task,
+            self.session.digest,
+            self.card.task,
         )
         if not before or repr(before[1:-1]) != repr(issue[1:-1]):  # as text, so that NaN equals NaN
             self.trail.add(stay, issue)

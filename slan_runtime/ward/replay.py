@@ -4,33 +4,24 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from ..errors import SlanError
-from ..inference.course import STEPS_PER_CHECKPOINT, Course, Cursor
+from ..inference.charted import Charted
+from ..inference.course import STEPS_PER_CHECKPOINT, Course, Cursor, Verdict
 from ..inference.session import Session
 from ..inference.tally import Reading, Tally
 from ..readers.rows import Row
 from ..readers.values import interpret
 from ..timeline.clock import NEVER, Clock
-from ..timeline.measurements import DOUBTFUL, Revision
+from ..timeline.measurements import Revision
 from ..timeline.steps import step_number
 from .store import Stay, Store
 
 _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
 _decode_tally = msgspec.msgpack.Decoder(Tally).decode
-
-
-class Step(NamedTuple):
-    """What the model gave at a step, as it stands after every revision so far."""
-
-    time: int
-    risks: list[float]
-    spreads: list[float]
-    sensors_seen: int
+_decode_cursor = msgspec.msgpack.Decoder(tuple[list, str, Charted, list[bytes]]).decode
 
 
 class Replay:
@@ -62,14 +53,14 @@ class Replay:
                 changed |= {number: Tally()} | self._tallies(stay, number, number + 1)
         return self._catch_up(stay, changed)
 
-    def steps(self, stay: Stay, since: int = -NEVER, most: int = -1) -> list[Step]:
-        """The last `most` steps with a valid reading, from the one that holds the time `since`."""
+    def steps(self, stay: Stay, since: int = -NEVER, most: int = -1) -> list[Verdict]:
+        """The last `most` steps from the one that holds `since`, after every revision so far."""
         found = self._execute(
             "SELECT result FROM steps WHERE stay = ? AND number >= ? AND result NOT NULL "
             "ORDER BY number DESC LIMIT ?",
             [stay.id, self._number(stay, since), most],
         ).fetchall()
-        return [Step(*_decode(result)) for (result,) in reversed(found)]
+        return [Verdict(*_decode(result)) for (result,) in reversed(found)]
 
     def tallies(self, stay: Stay, first: int = 0, stop: int = NEVER) -> dict[int, Tally]:
         query = "SELECT number, tally FROM steps WHERE stay = ? AND number >= ? AND number < ?"
@@ -108,7 +99,7 @@ class Replay:
         return {number: Tally.of(list(own), self._schema) for number, own in by_step}
 
     def _added(self, stay: Stay, rows: Sequence[Row]) -> dict[int, Tally]:
-        """The stored tally with these new rows of one time, unless any of them has a rival."""
+        """The stored tally with these new rows of one time, unless any is late or has a rival."""
         assert stay.start is not None
         time, number = rows[0].time, self._number(stay, rows[0].time)
         if time < stay.start or any(row.time != time for row in rows):
@@ -118,7 +109,7 @@ class Replay:
         present = Counter(
             r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)
         )
-        if any(present[reading.sensor] > 1 for reading in own):
+        if any(present[reading.sensor] > 1 or not tally.is_next(reading) for reading in own):
             return {}
         for reading in own:
             tally.add(reading, self._schema)
@@ -138,12 +129,7 @@ class Replay:
         self._many(
             "INSERT OR REPLACE INTO steps VALUES (?,?,?,?)",
             (
-                (
-                    stay.id,
-                    c.number,
-                    _result(c) if tallies[c.number].inputs else None,
-                    _encode(tallies[c.number]),
-                )
+                (stay.id, c.number, self._result(c, tallies[c.number]), _encode(tallies[c.number]))
                 for c in course.catch_up()
                 if c.number >= first
             ),
@@ -160,6 +146,10 @@ class Replay:
             )
         return course.cursors[-1]
 
+    def _result(self, cursor: Cursor, tally: Tally) -> bytes | None:
+        """None for a step in which no reading stands."""
+        return None if tally.latest < 0 else _encode(cursor.verdict(self._session, cursor.latest))
+
     def _hour_zero(self, stay: Stay, clock: Clock) -> int | None:
         if stay.declared and stay.since != -NEVER:
             return stay.since
@@ -172,31 +162,20 @@ class Replay:
 
     def _interpret(self, rows: Iterable[Row], start: int) -> Iterator[Reading]:
         for time, _, name, given, unit, revision, delay, _ in rows:
-            try:
-                if not (found := interpret(self._schema, name, given, unit)):
-                    continue
-                sensor, value, _ = found
-            except SlanError:  # stored under a model that had no use for it, and so never checked
-                known = self._schema.find(name)
-                assert known, "only an input's value is ever refused"
-                sensor, value = known[0], DOUBTFUL
+            if not (found := interpret(self._schema, name, given, unit)):
+                continue
+            sensor, value, _ = found
             if revision > 0 or value == value:
                 value = math.nan if revision == Revision.WITHDRAWAL else value
                 yield Reading(time - start, sensor, value, revision, delay)
 
     def _cursor(self, content: bytes) -> Cursor:
-        number, taken, time, measured, risks, spreads, seen, balance, tensors = _decode(content)
+        plain, seen, charted, tensors = _decode_cursor(content)
         likes = zip(tensors, (self._new.static, *self._new.state), strict=True)
         static, *state = (np.ndarray(like.shape, like.dtype, data) for data, like in likes)
-        return Cursor(
-            number, taken, time, measured, risks, spreads, int(seen, 16), balance, static, state
-        )
-
-
-def _result(cursor: Cursor) -> bytes:
-    return _encode(Step(cursor.time, cursor.risks, cursor.spreads, cursor.seen.bit_count()))
+        return Cursor._make([*plain, int(seen, 16), charted, static, state])
 
 
 def _content(cursor: Cursor) -> bytes:
-    tensors = [tensor.tobytes() for tensor in (cursor.static, *cursor.state)]
-    return _encode([*cursor[:6], hex(cursor.seen), cursor.balance, tensors])
+    *plain, seen, charted, static, state = cursor
+    return _encode([plain, hex(seen), charted, [tensor.tobytes() for tensor in (static, *state)]])

@@ -91,9 +91,10 @@ CREATE TABLE issued (
     risks BLOB NOT NULL,  -- a MessagePack array, with one for each output
     status TEXT NOT NULL,
     alert TEXT NOT NULL,
-    borne_out INTEGER NOT NULL,
     silent INTEGER NOT NULL,
-    model INTEGER NOT NULL REFERENCES models
+    model INTEGER NOT NULL REFERENCES models,
+    rule TEXT NOT NULL DEFAULT '',
+    cautions TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX issued_of_chart ON issued (chart);
 

@@ -19,16 +19,18 @@ class Issue(NamedTuple):
     risks: list[float]
     status: str
     alert: str
-    borne_out: int
+    rule: str
+    cautions: str
     silent: bool
     model: str
     task: Task
 
 
+_COLUMNS = ", ".join(Issue._fields[:-2])
 _SELECT = (
-    "SELECT at, start, time, risks, status, alert, borne_out, silent, digest, task FROM issued "
-    "JOIN models ON models.id = model WHERE chart = ?"
+    f"SELECT {_COLUMNS}, digest, task FROM issued JOIN models ON models.id = model WHERE chart = ?"
 )
+_INSERT = f"INSERT INTO issued (chart, {_COLUMNS}, model) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
 
 
 class Trail:
@@ -45,7 +47,7 @@ class Trail:
     def add(self, stay: Stay, issue: Issue) -> None:
         at, start, time, risks, *rest, _, _ = issue
         row = stay.chart, at, start, time, msgspec.msgpack.encode(risks), *rest, self._model
-        self._execute("INSERT INTO issued VALUES (NULL,?,?,?,?,?,?,?,?,?,?)", row)
+        self._execute(_INSERT, row)
 
     def latest(self, stay: Stay) -> Issue | None:
         found = self._execute(f"{_SELECT} ORDER BY issued.id DESC LIMIT 1", [stay.chart]).fetchone()

@@ -6,7 +6,7 @@ from ..errors import SlanError
 from ..readers.feeds.census import FACTS, Event
 from ..readers.feeds.message import Message
 from ..readers.rows import Row
-from ..readers.values import UNKNOWN, UNREADABLE, interpret, source
+from ..readers.values import UNKNOWN, interpret
 from ..schema.sensors import Schema
 from ..timeline.clock import NEVER, Clock
 from ..timeline.measurements import Revision
@@ -15,7 +15,6 @@ from .store import Stay, Store
 CLOCK_SLACK = 5 * 60_000
 """Milliseconds by which a sender's clock may run ahead."""
 OVERRULED = "as overruled by a correction or a withdrawal"
-UNKNOWN_UNIT = "in an unknown unit, which withholds the risk while most of that sensor's are so"
 
 Note = tuple[str, str]
 """A name, and why it was left out."""
@@ -32,14 +31,7 @@ def vetted(message: Message, schema: Schema, now: int) -> tuple[list[tuple[str, 
         ):
             notes.append((event.name, fault))
     for patient, row in message.rows:
-        try:
-            fault = _fault(schema, row)
-        except SlanError:
-            if not message.coded:
-                raise
-            fault = UNREADABLE if _knows_unit(schema, row) else UNKNOWN_UNIT
-            row = row._replace(value="unreadable") if fault == UNREADABLE else row
-        if fault:
+        if fault := _fault(schema, row):
             notes.append((row.name, fault))
         if fault != UNKNOWN:
             _refuse_future(row.time, now)
@@ -106,13 +98,6 @@ def _fault(schema: Schema, row: Row) -> str:
     withdrawn = row.revision == Revision.WITHDRAWAL
     found = interpret(schema, row.name, *(("", "") if withdrawn else row[3:5]))
     return UNKNOWN if not found else "" if withdrawn else found[2]
-
-
-def _knows_unit(schema: Schema, row: Row) -> bool:
-    try:
-        return bool(source(schema, row.name, row.unit))
-    except SlanError:
-        return False
 
 
 def _refuse_future(time: int, now: int) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..collector import collection_paused
-from ..inference.scores import Risks, Scores
+from ..inference.course import Cursor, Verdict
+from ..inference.evidence import Evidence
+from ..inference.risks import Risks, history
+from ..inference.scores import Scores
 from ..inference.session import Session
 from ..inference.tally import as_measurements
 from ..readers.records import OUTSIDE
@@ -22,11 +25,12 @@ from ..readers.tables import Reader, SiteFile, Table, Tables
 from ..readers.values import valid_measurements
 from ..timeline.account import Account
 from ..timeline.clock import NEVER, Clock
-from ..timeline.cohort import Stays
-from ..timeline.measurements import Measurements, resolve
+from ..timeline.cohort import Cohort, Stays
+from ..timeline.measurements import resolve
+from ..timeline.steps import step_start
 from .admissions import assign, declare
 from .movements import take_events
-from .replay import Replay, Step
+from .replay import Replay
 from .store import Stay, Store
 
 Key = TypeVar("Key")
@@ -35,8 +39,7 @@ Key = TypeVar("Key")
 class Scored(NamedTuple):
     patient: str
     stay: Stay
-    steps: list[Step]
-    unclear: list[int]
+    steps: list[Verdict]
 
 
 class Ward(Store):
@@ -89,10 +92,7 @@ class Ward(Store):
                 for stay, held in homes:
                     self.add_facts(stay, [row for row in held if row.time == NEVER], declared=False)
                     now = self.replay.run(stay, clock, held, novel=added == len(own))
-                    steps = self.replay.steps(stay, min(row.time for row in held))
-                    scored.append(
-                        Scored(name, stay, steps or self.replay.steps(stay, most=1), now.unclear)
-                    )
+                    scored.append(Scored(name, stay, self._affected(stay, held, now)))
                     if stay.issued:
                         stay.issued = False
                         self.save(stay)
@@ -104,7 +104,24 @@ class Ward(Store):
             )
         account.leave_out(OUTSIDE, lost, valid.sensor, schema.names)
         resolve(valid.replace(stay=rows.patient.codes[valid.stay])[~lost], schema, account)
-        return self.scores(scored, clock, account, lambda: self._measurements(scored))
+        return self.scores(scored, clock, account, lambda: self._evidence(scored))
+
+    def _affected(self, stay: Stay, rows: list[Row], now: Cursor) -> list[Verdict]:
+        """The stay's steps from the first in which one of these rows was known."""
+        if now.arrived < 0:
+            since = min(row.time for row in rows)
+            return self.replay.steps(stay, since) or self.replay.steps(stay, most=1)
+        # The stored steps hold late results where they were drawn, and so before they were known.
+        assert stay.start is not None
+        known = min(row.time + row.delay for row in rows) - stay.start
+        since = step_start(min(known, now.known), self.session.resolution)
+        if since == step_start(now.known, self.session.resolution):
+            return [now.verdict(self.session, now.known)]
+        readings = as_measurements(self.replay.readings(stay))
+        alone = Cohort(self.session.schema, Clock.ELAPSED, _stays([Scored("", stay, [])]), readings)
+        risks = history(self.session, alone)
+        columns = risks[risks.time >= since].columns()[1:]
+        return list(map(Verdict, *(column.tolist() for column in columns)))
 
     def declare(self, stays: Table) -> None:
         """Take in a stays table, for the rows of this call and of later ones."""
@@ -136,32 +153,25 @@ class Ward(Store):
             self.add_facts(declare(self, stay, table.named), facts.get(row, []), declared=True)
 
     def scores(
-        self,
-        scored: list[Scored],
-        clock: Clock,
-        account: Account,
-        measurements: Callable[[], Measurements],
+        self, scored: list[Scored], clock: Clock, account: Account, evidence: Callable[[], Evidence]
     ) -> Scores:
-        steps = [(number, *step) for number, own in enumerate(scored) for step in own.steps]
-        columns = tuple(zip(*steps, strict=True)) or ((),) * 5
-        each = np.dtype((float, (self.session.outputs,)))
-        kinds: list[Any] = [int, np.int64, each, each, int]
-        risks = Risks(*map(np.fromiter, columns, kinds))
-        stays = Stays(
-            np.array([patient for patient, *_ in scored], object),
-            np.array([stay.name for _, stay, *_ in scored], object),
-            np.array([stay.start for _, stay, *_ in scored], np.int64),
-            np.full(len(scored), NEVER),
-        )
-        unclear = [(number, sensor) for number, own in enumerate(scored) for sensor in own.unclear]
-        return Scores(self.session, clock, stays, risks, unclear, account, measurements)
+        verdicts = [(number, step) for number, each in enumerate(scored) for step in each.steps]
+        risks = Risks.of(verdicts, self.session.outputs)
+        return Scores(self.session, clock, _stays(scored), risks, account, evidence)
 
-    def _measurements(self, scored: list[Scored]) -> Measurements:
+    def _evidence(self, scored: list[Scored]) -> Evidence:
         with self.database.transaction(writing=False):
-            parts = [
-                as_measurements(self.replay.readings(own.stay), n) for n, own in enumerate(scored)
-            ]
-        return Measurements.concatenate([as_measurements([]), *parts])
+            tallies = [self.replay.tallies(each.stay) for each in scored]
+        return Evidence.of_tallies(tallies, self.session.schema)
+
+
+def _stays(scored: list[Scored]) -> Stays:
+    return Stays(
+        np.array([patient for patient, *_ in scored], object),
+        np.array([stay.name for _, stay, _ in scored], object),
+        np.array([stay.start for _, stay, _ in scored], np.int64),
+        np.full(len(scored), NEVER),
+    )
 
 
 def _as_stored(rows: Rows) -> list[Row]:

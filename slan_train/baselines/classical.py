@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 from slan_runtime.evaluation.logistic import logit
 from slan_runtime.evaluation.metrics import has_both_classes, ranking
-from slan_runtime.timeline.cohort import Snapshots, latest_step
+from slan_runtime.timeline.snapshots import Snapshots, latest_step
 from slan_runtime.timeline.steps import Steps
 
 from ..fitting.dataset import Dataset, HeldOut

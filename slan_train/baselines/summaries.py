@@ -5,7 +5,7 @@ import pandas as pd
 
 from slan_runtime.timeline.arrays import count_up_to
 from slan_runtime.timeline.clock import HOUR
-from slan_runtime.timeline.cohort import Snapshots
+from slan_runtime.timeline.snapshots import Snapshots
 
 _RECENT = 6
 """Readings."""

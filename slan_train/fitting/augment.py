@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from slan_runtime.timeline.arrays import ranges, sort_order
+from slan_runtime.timeline.arrays import narrowed, ranges, sort_order
 from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.measurements import Measurements
 from slan_runtime.timeline.steps import Steps, build_steps
@@ -15,6 +15,8 @@ from .dataset import Dataset
 from .sampling import until_next
 
 _REPEATS_PER_STEP = 3
+_CUTS = 0.1, 0.8
+"""The least and the greatest share of the time scale that a joined stay loses."""
 
 
 class Recharting:
@@ -26,16 +28,35 @@ class Recharting:
         if settings.monitored and self._resolution:
             self._add_repeats()
 
-    def draw(self, random: np.random.Generator) -> Steps:
-        dataset, settings, rows = self._dataset, self._settings, self._rows
+    def draw(self, random: np.random.Generator) -> tuple[Steps, np.ndarray]:
+        """With the time from which each stay's examples may be learnt from."""
+        dataset, settings = self._dataset, self._settings
         changes = (
             settings.drop_readings,
             settings.drop_sensors,
             settings.drop_static,
             settings.monitored,
+            settings.joined,
+            settings.prolonged,
+            settings.shift_steps,
         )
-        if not any(changes) and not settings.shift_steps:
-            return self.plain
+        if not any(changes):
+            return self.plain, np.zeros(dataset.stays, np.int64)
+        rows, counts_from = self._retold(self._thinned(random), random)
+
+        shift = random.integers(max(self._resolution * settings.shift_steps, 1), size=dataset.stays)
+        steps = build_steps(
+            rows.replace(time=rows.time + shift[rows.stay]),
+            dataset.stays,
+            dataset.schema,
+            self._resolution,
+        )
+        time = steps.time - np.repeat(shift, steps.lengths)
+        return dataclasses.replace(steps, time=time), counts_from
+
+    def _thinned(self, random: np.random.Generator) -> Measurements:
+        """With some readings and sensors dropped, and with repeats only for monitored stays."""
+        dataset, settings, rows = self._dataset, self._settings, self._rows
         inputs, series = len(dataset.schema.inputs), len(dataset.schema.series)
         chance = np.where(
             random.random((dataset.stays, inputs)) < settings.drop_sensors,
@@ -48,16 +69,28 @@ class Recharting:
         kept = kept[
             random.random(len(kept), np.float32) < chance[rows.stay[kept], rows.sensor[kept]]
         ]
-        rows = rows[kept]
+        return rows[kept]
 
-        shift = random.integers(max(self._resolution * settings.shift_steps, 1), size=dataset.stays)
-        steps = build_steps(
-            rows.replace(time=rows.time + shift[rows.stay]),
-            dataset.stays,
-            dataset.schema,
-            self._resolution,
+    def _retold(
+        self, rows: Measurements, random: np.random.Generator
+    ) -> tuple[Measurements, np.ndarray]:
+        """Some stays lose the readings before a cut, and others get them again before hour 0.
+
+        Only examples after the cut count, since a repeat would show earlier ones their future.
+        """
+        dataset, settings = self._dataset, self._settings
+        lot = random.random(dataset.stays)
+        joined, prolonged = lot < settings.joined, lot > 1 - settings.prolonged
+        share = np.select([joined, prolonged], [random.uniform(*_CUTS, dataset.stays), 1], 0)
+        cut = (share * milliseconds(dataset.task.time_scale)).astype(np.int64)
+
+        early = rows.time < cut[rows.stay]
+        lost = early & joined[rows.stay] & (rows.sensor < len(dataset.schema.series))
+        again = rows[early & prolonged[rows.stay]]
+        both = Measurements.concatenate(
+            [again.replace(time=again.time - cut[again.stay]), rows[~lost]]
         )
-        return dataclasses.replace(steps, time=steps.time - np.repeat(shift, steps.lengths))
+        return both[narrowed(both.stay).argsort(kind="stable")], cut
 
     def _add_repeats(self) -> None:
         """Each reading of a frequent sensor, again and again until that sensor's next."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from slan_runtime.timeline.arrays import ranges, run_starts
 from slan_runtime.timeline.clock import milliseconds
-from slan_runtime.timeline.cohort import latest_step
+from slan_runtime.timeline.snapshots import latest_step
 from slan_runtime.timeline.steps import Steps
 
 from ..scans.packing import lay_out, padded
@@ -33,7 +33,7 @@ class Epochs:
         last = examples.time == milliseconds(dataset.task.window)
         weight = (
             np.ones(len(examples))
-            if dataset.timed
+            if dataset.rolling
             else (1 - share) / len(dataset.task.every_hour) + share * last
         )
         self._weight = weight * dataset.stays / weight.sum() / settings.batch
@@ -45,10 +45,12 @@ class Epochs:
 
         Everything random is drawn for the whole epoch, so it is the same for a team of any size.
         """
-        steps = self.refill(self.charts.draw(random))
+        steps, counts_from = self.charts.draw(random)
+        steps, examples = self.refill(steps), self._dataset.examples
         order = self._order(random)
         size = self._settings.batch
-        read, target, weight = self._targets(latest_step(steps, self._dataset.examples))
+        counts = examples.time >= counts_from[examples.stay]
+        read, target, weight = self._targets(np.where(counts, latest_step(steps, examples), -1))
         read_bounds = np.searchsorted(read, steps.stay_bounds)
         row_bounds = steps.step_bounds[steps.stay_bounds]
         per_row = self._perturbations(steps, random)

@@ -5,14 +5,17 @@ import math
 from importlib.metadata import version
 
 import numpy as np
+from msgspec.structs import replace
 
-from slan_runtime.evaluation.calibration import calibrate, uncalibrated
+from slan_runtime.evaluation.calibration import calibrate, calibrated, uncalibrated
 from slan_runtime.evaluation.drift import profiles
+from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
 from slan_runtime.inference.card import Calibration, Card, Provenance
 from slan_runtime.timeline.account import listing
 from slan_runtime.timeline.arrays import run_starts
 from slan_runtime.timeline.clock import HOUR, milliseconds
-from slan_runtime.timeline.cohort import Moments, latest_step
+from slan_runtime.timeline.forks import Moments, Runs
+from slan_runtime.timeline.snapshots import Snapshots, latest_step, sensors_seen
 from slan_runtime.timeline.steps import Steps
 
 from ..model.predictor import Predictor
@@ -30,6 +33,13 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         for name, part in dataset.held_out.items()
     }
     calibration, metrics = judge(dataset, logits, as_trained=not training.oversample)
+    fewest_sensors = _fewest_sensors(steps, dataset)
+    if not dataset.task.exclusive:
+        risk = calibrated(logits["validation"], calibration, dataset.task)[:, 0]
+        hourly = _hourly(model, dataset, calibration, fewest_sensors)
+        budget = settings.data.alert_budget
+        alerts = choose_alerts(dataset.validation.examples, risk, hourly, budget)
+        calibration = replace(calibration, alerts=alerts)
     model.calibrate(calibration)
 
     limits, first = dataset.limits, dataset.examples.time.min() / HOUR
@@ -59,13 +69,15 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         lookalikes=dataset.lookalikes,
         task=dataset.task,
         resolution=dataset.resolution,
-        fewest_sensors=_fewest_sensors(steps, dataset),
+        fewest_sensors=fewest_sensors,
         calibration=calibration,
         cohort=dataset.summary,
         metrics=metrics,
         profiles=profiles(steps, dataset.schema, dataset.examples),
         limits=limits,
         provenance=provenance,
+        adverse=dataset.adverse,
+        keeps_order=bool(model.ordered_units),
     )
     run.save_split(*dataset.patients)
     run.finish(card)
@@ -89,11 +101,23 @@ def judge(
     }
 
 
+def _hourly(
+    model: Predictor, dataset: Dataset, calibration: Calibration, fewest_sensors: int
+) -> Hourly:
+    examples, bedside = dataset.hourly
+    can_alert = bedside.sensors_seen_then >= fewest_sensors
+    logits = predict(model, model.members, Snapshots(bedside.steps, bedside.step[can_alert]))
+    risk = np.full(len(examples), np.nan)
+    risk[can_alert] = calibrated(logits, calibration, dataset.task)[:, 0]
+    return Hourly(examples, risk, bedside.crisis != "")
+
+
 def _fewest_sensors(steps: Steps, dataset: Dataset) -> int:
     """What all but the 5% least measured stays had at the first reported hour, within limits."""
     early = Moments(np.arange(len(steps)), np.full(len(steps), milliseconds(dataset.task.hours[0])))
-    if dataset.timed:
+    if dataset.rolling and not dataset.task.horizon:
         early = dataset.examples[run_starts(dataset.examples.stay)]
-    step, sensors = latest_step(steps, early), len(dataset.schema.series)
-    usual = np.quantile(np.where(step >= 0, steps.sensors_seen[step], 0), 0.05)
+    seen = sensors_seen(steps, Runs.unforked(len(steps)), np.full(len(steps), -1))
+    usual = np.quantile(np.append(seen, 0)[latest_step(steps, early)], 0.05)
+    sensors = len(dataset.schema.series)
     return int(np.clip(usual, min(math.ceil(sensors / 10), 5), math.ceil(sensors / 3)))

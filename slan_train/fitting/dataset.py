@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
@@ -10,14 +11,21 @@ import numpy as np
 
 from slan_runtime import SlanError
 from slan_runtime.evaluation.calibration import calibrated, uncalibrated
-from slan_runtime.evaluation.metrics import figures, has_both_classes, headline_rows, ranking
+from slan_runtime.evaluation.metrics import (
+    count_events,
+    figures,
+    has_both_classes,
+    headline_rows,
+    ranking,
+)
 from slan_runtime.evaluation.utility import Stakes
 from slan_runtime.inference.card import Calibration, CohortSummary
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.clock import milliseconds
-from slan_runtime.timeline.cohort import Cohort, Snapshots
+from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.labels import Examples, Task
 from slan_runtime.timeline.measurements import Measurements
+from slan_runtime.timeline.snapshots import Bedside, Snapshots
 from slan_runtime.timeline.splits import Split, patients_digest, split_digest
 
 from ..settings import Settings
@@ -30,7 +38,7 @@ class HeldOut:
     examples: Examples
     snapshots: Snapshots
     last: np.ndarray
-    """Marks the examples of the last hour that has both outcomes; all, for labels that change."""
+    """Marks the examples of the last hour that has both outcomes; all, for a rolling outcome."""
     stakes: Stakes | None
 
     def headline(self, logits: np.ndarray, task: Task) -> dict[str, float]:
@@ -42,15 +50,17 @@ class HeldOut:
         found = figures(self.examples.value[self.last], risk[self.last], exclusive=task.exclusive)
         if self.stakes and calibration.utility_threshold is not None:
             found["utility"] = self.stakes.utility(risk[:, 0], calibration.utility_threshold)
-        return found | self.examples[self.last].extent()
+        judged = self.examples[self.last]
+        return found | judged.extent() | {"events": count_events(judged.value, judged.stay)}
 
 
 @dataclass(frozen=True)
 class Dataset:
     schema: Schema
     task: Task
-    timed: bool
-    """Whether the labels change over time."""
+    rolling: bool
+    """Whether the right answer changes during a stay."""
+    adverse: bool
     resolution: float
     readings: Measurements
     """Of the training stays, numbered from 0, each at the time that it became available."""
@@ -59,6 +69,8 @@ class Dataset:
     auxiliary: np.ndarray
     """[labels, targets], to which `examples.row` points."""
     validation: HeldOut
+    hourly: tuple[Examples, Bedside]
+    """The validation stays at every hour at risk, on which the alert budget is spent."""
     test: HeldOut | None
     summary: CohortSummary
     patients: tuple[np.ndarray, np.ndarray]
@@ -87,49 +99,61 @@ class Dataset:
 
 def make_dataset(material: Material, settings: Settings) -> Dataset:
     cohort, labels, table, task = material.cohort, material.labels, material.table, material.task
-    settings = settings.settled(labels.timed)
+    rolling = material.rolling
+    settings = settings.settled(rolling)
+    if not (material.adverse and settings.model.ordered):
+        unordered = Schema(sensor.without_order() for sensor in cohort.schema.inputs)
+        cohort = dataclasses.replace(cohort, schema=unordered)
     parts = {part: labels[labels.split == part] for part in Split}
     training = settings.training_for(len(np.unique(parts[Split.TRAIN].stay)))
-    if not settings.model.streams and len(np.unique(labels.stay)) < len(labels):
+    if not settings.model.streams and (task.horizon or len(np.unique(labels.stay)) < len(labels)):
         raise Inapplicable(
             f"{settings.model.arch} reads a whole stay at once, so it cannot follow labels that "
             "change; choose another --arch."
         )
-    every_hour = training.last_hour_share < 1 and settings.model.streams
-    hours = dict.fromkeys(Split, task.hours if every_hour else [task.window])
+    every_hour = rolling or (training.last_hour_share < 1 and settings.model.streams)
+    hours = dict.fromkeys(Split, task.judged_hours if every_hour else [task.window])
     if every_hour:
         hours[Split.TRAIN] = task.every_hour
-    examples = {part: task.examples(cohort, own, hours[part]) for part, own in parts.items()}
+    examples = {part: task.examples(cohort, parts[part], hours[part]) for part in Split}
     excluded: Counter[str] = Counter()
-    last = {
-        part: task.examples(cohort, own, [task.window], excluded) for part, own in parts.items()
-    }
+    last = {part: task.examples(cohort, parts[part], [task.window], excluded) for part in Split}
     for part in (Split.TRAIN, Split.VALIDATION):
         if not has_both_classes(examples[part].value):
             raise SlanError(
                 f"The {part.name.lower()} split has {len(last[part])} stays at risk at hour "
                 f"{task.window:g}, not of both classes; add patients, or shorten --window or --gap."
             )
-    if not labels.timed and not has_both_classes(last[Split.TRAIN].value):
+    if not rolling and not has_both_classes(last[Split.TRAIN].value):
         raise SlanError(
             f"At hour {task.window:g}, {len(last[Split.TRAIN])} training stays are at risk, not of "
             "both classes, so that hour cannot be learnt; shorten --window or --gap."
         )
 
-    readings, own = _training_readings(cohort, examples[Split.TRAIN])
+    readings, trained_on = _training_readings(cohort, examples[Split.TRAIN])
     if (resolution := settings.data.resolution) is None:
-        resolution = default_resolution(readings, task.window, own if labels.timed else None)
+        resolution = default_resolution(readings, task.time_scale, trained_on if rolling else None)
+    step_length = milliseconds(resolution)
 
     def held_out(part: Split) -> HeldOut:
-        own = examples[part]
-        snapshots = cohort.snapshots(own, milliseconds(resolution))
-        stakes = Stakes.of(table.gain, parts[part], own)
-        return HeldOut(own, snapshots, headline_rows(own, labels.timed), stakes)
+        # A scan would run a stay from its start for each fork, and a horizon has one every hour.
+        look = cohort.in_one_pass if task.horizon else cohort.at
+        snapshots = look(examples[part], step_length).unforked()
+        has_risk = snapshots.step >= 0
+        judged = examples[part][has_risk]
+        return HeldOut(
+            judged,
+            Snapshots(snapshots.steps, snapshots.step[has_risk]),
+            headline_rows(judged, rolling),
+            Stakes.of(table.gain, parts[part], judged),
+        )
 
+    watched = task.every_hour if settings.model.streams else [task.window]
+    hourly = task.examples(cohort, parts[Split.VALIDATION], watched)
     summary = CohortSummary(
         stays={part.name.lower(): len(np.unique(own.stay)) for part, own in examples.items()},
         prevalence=tuple(parts[Split.TRAIN].value.mean(0, np.float64).tolist()),
-        excluded=dict(excluded),
+        excluded={} if task.horizon else dict(excluded),
         split=material.rule,
         split_digest=split_digest(*material.patients),
         patients_digest=patients_digest(material.patients[0]),
@@ -138,12 +162,14 @@ def make_dataset(material: Material, settings: Settings) -> Dataset:
     return Dataset(
         cohort.schema,
         task,
-        labels.timed,
+        rolling,
+        material.adverse,
         resolution,
         readings,
-        own,
+        trained_on,
         np.empty((len(table.value), 0)) if auxiliary is None else auxiliary,
         held_out(Split.VALIDATION),
+        (hourly, cohort.in_one_pass(hourly, step_length)),
         held_out(Split.TEST) if has_both_classes(examples[Split.TEST].value) else None,
         summary,
         material.patients,

@@ -11,7 +11,14 @@ from msgspec.structs import replace
 
 from slan_runtime import SlanError, limits
 from slan_runtime.readers.records import Records
-from slan_runtime.schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
+from slan_runtime.schema.sensors import (
+    Schema,
+    Sensor,
+    icu_schema,
+    name_key,
+    split_unit,
+    with_order_of,
+)
 from slan_runtime.timeline.account import Account, listing
 from slan_runtime.timeline.measurements import Measurements
 
@@ -23,8 +30,8 @@ _HINDSIGHT = tomllib.loads((files(__package__) / "hindsight.toml").read_text("ut
 
 def known_sensors(settings: DataSettings) -> Schema:
     """The user's definitions, and the package's for every other name."""
-    own = Schema(settings.sensors)
-    return Schema([*(s for s in icu_schema().inputs if not own.find(s.name)), *own.inputs])
+    defined = Schema(with_order_of(icu_schema(), sensor) for sensor in settings.sensors)
+    return Schema([*(s for s in icu_schema().inputs if not defined.find(s.name)), *defined.inputs])
 
 
 def choose_inputs(

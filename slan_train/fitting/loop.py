@@ -86,6 +86,9 @@ class Fit:
             np.random.default_rng(settings.seed).random((DROPOUT_MASKS, model.hidden))
             >= settings.dropout
         )
+        self._order = model.order_bounds(self._network)
+        if self._order:
+            self._order.impose()
         loss = _Loss(
             model,
             self._network,
@@ -160,6 +163,8 @@ class Fit:
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
+        if self._order:
+            self._order.impose()
         self._loss += loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from slan_runtime.readers.vocabulary import UNCLEAR
 from slan_runtime.schema.sensors import name_key
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.cohort import Cohort
-from slan_runtime.timeline.labels import Labels, Task, default_window
+from slan_runtime.timeline.labels import Labels, Task, default_span, default_window
 from slan_runtime.timeline.measurements import resolve
 from slan_runtime.timeline.splits import Split, SplitRule
 
 from ..settings import DataSettings, Settings
+from .adverse import is_adverse
 from .giveaways import refuse_lengths
 from .inputs import choose_inputs, known_sensors, without_outliers
 
@@ -39,6 +41,11 @@ class Material:
     patients: tuple[np.ndarray, np.ndarray]
     """The patient and the `Split` of each row of the table."""
     lookalikes: tuple[str, ...]
+    adverse: bool
+
+    @property
+    def rolling(self) -> bool:
+        return self.task.is_rolling(self.labels)
 
 
 def read_material(settings: Settings, account: Account) -> Material:
@@ -85,18 +92,24 @@ def gather(records: Records, data: DataSettings, account: Account) -> Material:
         trained_on = np.isin(rows.stay, labels.stay[labels.split == Split.TRAIN])
         schema = without_outliers(schema, rows[trained_on], table.outliers)
     cohort = records.cohort(schema, account, check_spelling=False)
-    refuse_heavy_losses(resolve(cohort.measurements, schema, account), schema, account)
+    readings = resolve(cohort.measurements, schema, account)
+    refuse_heavy_losses(readings, schema, account)
 
     labels = table.attach(cohort, split, account)
     if not len(own := labels[labels.split == Split.TRAIN]):
         raise SlanError(f"{table.sheet.name}: no stay with measurements is in the training split.")
-    window = data.window or default_window(cohort, own)
+    window = data.window or default_window(cohort, own, data.horizon)
     refuse_lengths(cohort, own, data.allow)
-    task = Task(table.outcome, window, data.horizon, data.gap, table.kind, table.parts)
+    span = default_span(window, data.horizon)
+    task = Task(table.outcome, window, data.horizon, data.gap, table.kind, table.parts, span)
+    in_window = readings[readings.time <= milliseconds(window)]
+    adverse = is_adverse(in_window, own, schema, task) if data.adverse is None else data.adverse
+    if adverse and task.exclusive:
+        raise SlanError("Classes have no order from safe to adverse; leave out --adverse.")
     lookalikes = tuple(
         name
         for name in sorted(records.names())
         if not schema.find(name) and (schema.resembling(name) or name_key(name) in UNCLEAR)
     )
     patients = labelled_patients(records), split
-    return Material(cohort, labels, table, task, rule, patients, lookalikes)
+    return Material(cohort, labels, table, task, rule, patients, lookalikes, adverse)

@@ -4,7 +4,7 @@ import numpy as np
 
 from slan_runtime.timeline.arrays import narrowed, run_starts
 from slan_runtime.timeline.clock import HOUR
-from slan_runtime.timeline.cohort import Moments
+from slan_runtime.timeline.forks import Moments
 from slan_runtime.timeline.measurements import Measurements
 
 _SECONDS = np.array([1, 2, 5, 10, 15, 30])
@@ -33,7 +33,7 @@ def usual_pause(pause: np.ndarray) -> float:
     return float(np.median(pause[pause > 0])) if (pause > 0).any() else np.inf
 
 
-def default_resolution(readings: Measurements, window: float, asked: Moments | None) -> float:
+def default_resolution(readings: Measurements, time_scale: float, asked: Moments | None) -> float:
     """A round number of hours near the usual pause between readings of one sensor.
 
     Finer steps would let a faster feed than the training data's push the model out of what it
@@ -41,7 +41,9 @@ def default_resolution(readings: Measurements, window: float, asked: Moments | N
     is longer than the usual pause between the moments at which a changing label is `asked` for.
     """
     hours = np.clip(
-        usual_pause(until_next(readings)) / HOUR, window / _MOST_STEPS, window / _FEWEST_STEPS
+        usual_pause(until_next(readings)) / HOUR,
+        time_scale / _MOST_STEPS,
+        time_scale / _FEWEST_STEPS,
     )
     if asked:
         hours = min(hours, usual_pause(np.diff(asked.time)[~run_starts(asked.stay)[1:]]) / HOUR)

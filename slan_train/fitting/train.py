@@ -51,7 +51,7 @@ def train(
         elif out:
             Run.require_unused(out)
         dataset = load_dataset(settings, progress)
-        settings = settings.settled(dataset.timed)
+        settings = settings.settled(dataset.rolling)
         run = None if team.rank else Run.start(out, settings)
         return _complete(run, settings, dataset, None, progress, team)
 
@@ -63,7 +63,9 @@ def resume(run: Run, progress: Progress, device: str = "auto") -> Run | None:
     with join_team(device) as team:
         progress, checkpoint = Silent() if team.rank else progress, run.checkpoint()
         dataset = load_dataset(run.settings, progress)
-        if checkpoint and checkpoint["data"] != dataset.digest():
+        if run.format == 1:
+            progress.note("Version 0.1 began this run, so a change in its data would go unnoticed.")
+        elif checkpoint and checkpoint["data"] != dataset.digest():
             raise SlanError(f"The data has changed since {run.folder} started; start a new run.")
         return _complete(
             None if team.rank else run, run.settings, dataset, checkpoint, progress, team
@@ -80,7 +82,7 @@ def checked_dataset(
 ) -> Dataset:
     """The data set, once no input gives its labels away, with a few notes on what it is."""
     dataset = make_dataset(material, settings)
-    judged = headline_rows(dataset.examples, dataset.timed)
+    judged = headline_rows(dataset.examples, dataset.rolling)
     refuse_giveaways(
         dataset.readings, dataset.examples, judged, dataset.schema, settings.data.allow
     )
@@ -88,6 +90,7 @@ def checked_dataset(
     for line in [
         *account.lines(),
         task,
+        *_order_lines(material, settings),
         f"Inputs: {listing(dataset.schema.names, 60)}.",
         *dataset.summary.lines(),
     ]:
@@ -95,12 +98,30 @@ def checked_dataset(
     return dataset
 
 
+def _order_lines(material: Material, settings: Settings) -> list[str]:
+    has_order = any(sensor.worse for sensor in material.cohort.schema.series)
+    if not (has_order and settings.model.ordered) or material.task.exclusive:
+        return []
+    why = "by the training data" if settings.data.adverse is None else "by the settings"
+    if not material.adverse:
+        return [
+            f"The outcome is not adverse {why}, so a more abnormal reading may lower the risk. "
+            "If it is, give --adverse."
+        ]
+    effect = (
+        "a more abnormal reading will never lower the risk"
+        if settings.model.ordered_units
+        else "critical values raise the risk, though this architecture cannot keep all in order"
+    )
+    return [f"The outcome is adverse {why}, so {effect}. If it is not, give --no-adverse."]
+
+
 def new_predictor(dataset: Dataset, steps: Steps, settings: Settings) -> Predictor:
     """An untrained model whose scaling comes from the training stays alone."""
     torch.manual_seed(settings.training_for(dataset.stays).seed)
     model = Predictor(dataset.schema, dataset.task, settings.model, dataset.auxiliary.shape[1])
     values = samples(steps, model.sensors)
-    model.series.scaling.fit(values[: model.sensors])
+    model.series.fit(values[: model.sensors])
     model.static.scaling.fit(values[model.sensors :])
     return model
 

@@ -1,5 +1,6 @@
 """The whole model as one step, from values in their own units to a calibrated risk."""
 
+import math
 from typing import Annotated, Literal, cast
 
 import msgspec
@@ -7,14 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from slan_runtime.inference.card import Calibration
+from slan_runtime.inference.manifest import SCATTER
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.labels import Task
 
 from . import encoders
+from .acuity import Acuity
 from .cell import WINDOW, Aggregation, SlanCell
 from .gru import GruCell, Variant
 from .head import Head, Reads
-from .scaling import Method, SeriesFeatures, StaticFeatures
+from .order import OrderBounds
+from .scaling import Method, OrderedFeatures, Scaling, SeriesFeatures, StaticFeatures
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=1024)]
 OptionalSize = Annotated[int, msgspec.Meta(ge=0, le=1024)]
@@ -30,6 +34,12 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     thresholds: OptionalSize
     averaging: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
     """The share of each sensor's units that start as running means."""
+    tails: bool = False
+    """Whether scores go on rising beyond the training values' extremes."""
+    ordered: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
+    """The share of each sensor's units that rise as it gets worse; see order.py."""
+    acuity: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0
+    """What a value at its critical limit adds to the logit; see acuity.py."""
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
     arch: Literal["slan", Variant, encoders.Name] = "slan"
 
@@ -37,6 +47,12 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def streams(self) -> bool:
         """Whether it is a cell, which takes a step at a time and so can be exported."""
         return self.arch not in encoders.ENCODERS
+
+    @property
+    def ordered_units(self) -> int:
+        """Zero where no order can be kept: attention may turn away from a sicker sensor."""
+        can_keep_order = self.arch == "slan" and self.aggregation != "attention"
+        return math.ceil(self.ordered * self.hidden) if can_keep_order else 0
 
 
 class Network(nn.Module):
@@ -63,13 +79,29 @@ class Predictor(nn.Module):
 
     calibration_scale: Tensor
     calibration_shift: Tensor
+    healthiest: Tensor
 
     def __init__(self, schema: Schema, task: Task, shape: Architecture, auxiliary: int = 0) -> None:
         """A head has the task's outputs, then one per auxiliary target, for training only."""
         super().__init__()
-        self.sensors, self.window, self.hidden = len(schema.series), task.window, shape.hidden
+        self.sensors, self.time_scale, self.hidden = (
+            len(schema.series),
+            task.time_scale,
+            shape.hidden,
+        )
         self.width, self.exclusive = len(task.outputs), task.exclusive
-        self.series = SeriesFeatures(self.sensors, shape.scaling, shape.thresholds)
+        self.ordered_sensors = [bool(sensor.worse) for sensor in schema.series]
+        self.ordered_units = shape.ordered_units if any(self.ordered_sensors) else 0
+        scaling = Scaling(schema.series, shape.scaling, tails=shape.tails)
+        self.series = (
+            OrderedFeatures(scaling, shape.thresholds, schema.series)
+            if self.ordered_units
+            else SeriesFeatures(scaling, shape.thresholds)
+        )
+        has_limits = any(sensor.critical for sensor in schema.series)
+        self.acuity = Acuity(schema, shape.acuity) if shape.acuity and has_limits else None
+        healthiest = torch.tensor(schema.healthiest[: self.sensors]).nan_to_num()
+        self.register_buffer("healthiest", healthiest, persistent=False)
         self.static = StaticFeatures(schema.static, shape.scaling)
         sizes = self.sensors, self.series.size, self.static.size
         self.networks = nn.ModuleList(
@@ -77,6 +109,7 @@ class Predictor(nn.Module):
         )
         self.register_buffer("calibration_scale", torch.ones(self.width))
         self.register_buffer("calibration_shift", torch.zeros(self.width))
+        self._state_names = list(self.new_state(1))
 
     @property
     def members(self) -> list[Network]:
@@ -87,8 +120,21 @@ class Predictor(nn.Module):
         return ["risk", "logit", "spread"] if len(self.networks) > 1 else ["risk", "logit"]
 
     @property
+    def reads_sides(self) -> bool:
+        return bool(self.ordered_units or self.acuity)
+
+    @property
     def device(self) -> torch.device:
         return self.calibration_scale.device
+
+    def order_bounds(self, network: Network) -> OrderBounds | None:
+        """What a member's weights must stay within, if this model is to keep the order."""
+        if not self.ordered_units:
+            return None
+        assert isinstance(network.cell, SlanCell), "only a SLAN has ordered units"
+        return OrderBounds(
+            network.cell, network.head, self.ordered_sensors, self.ordered_units, self.width
+        )
 
     def new_state(self, batch: int) -> dict[str, Tensor]:
         like = self.calibration_scale
@@ -97,11 +143,24 @@ class Predictor(nn.Module):
         for number, member in enumerate(self.members):
             state[f"memory_{number}"] = like.new_zeros(batch, *member.cell.memory_shape)
             state[f"summary_{number}"] = like.new_zeros(batch, self.hidden)
+        if self.acuity:
+            state["severity"] = like.new_zeros(batch, self.acuity.groups)
+        if self.reads_sides:
+            state[SCATTER] = like.new_zeros(batch, self.sensors)
         return state
 
     def delta(self, hours: Tensor) -> Tensor:
-        """Δ for a delay. Training saw none longer than the window, so none is."""
-        return (hours.to(self.calibration_scale.dtype) * (WINDOW / self.window)).clamp(max=WINDOW)
+        """Δ for a delay. One longer than the task's time scale counts as that long."""
+        delta = hours.to(self.calibration_scale.dtype) * (WINDOW / self.time_scale)
+        return delta.clamp(max=WINDOW)
+
+    def sides(self, values: Tensor, scatter: Tensor, sensor: Tensor | None = None) -> Tensor:
+        """[..., 2]: a step's high value and its low, which differ only where it has scatter."""
+        healthiest = self.healthiest if sensor is None else self.healthiest.index_select(0, sensor)
+        straddles = scatter > 0
+        high = torch.where(straddles, torch.maximum(values, healthiest) + scatter, values)
+        low = torch.where(straddles, torch.minimum(values, healthiest) - scatter, values)
+        return torch.stack([high, low], -1)
 
     def calibrated(self, logit: Tensor) -> Tensor:
         adjusted = self.calibration_scale * logit + self.calibration_shift
@@ -115,14 +174,31 @@ class Predictor(nn.Module):
         self, values: Tensor, mask: Tensor, dt: Tensor, static: Tensor, *state: Tensor
     ) -> tuple[Tensor, ...]:
         """Risk, logit, the spread of an ensemble, and the successor of each state."""
-        x = self.series(self.series.scaling(torch.where(mask, values, 0)))
-        delay = state[0] + dt.unsqueeze(-1).double()
-        delta, facts = self.delta(delay), self.static(static) if self.static.size else static
-        logits, successors = [], [delay * (~mask).double()]
-        for member, h, c in zip(self.members, state[1::2], state[2::2], strict=True):
-            h, c = member.cell(x, delta, mask, h, c)
+        before = dict(zip(self._state_names, state, strict=True))
+        values = torch.where(mask, values, 0)
+        delay = before["delay"] + dt.unsqueeze(-1).double()
+        after = {"delay": delay * (~mask).double()}
+        if self.reads_sides:
+            scatter = torch.where(mask, before[SCATTER], 0)
+            sides = self.sides(values, scatter)
+            after[SCATTER] = scatter * 0
+        x = self.series(sides if self.ordered_units else values)
+        delta = self.delta(delay)
+        facts = self.static(static) if self.static.size else static
+
+        logits = []
+        for number, member in enumerate(self.members):
+            memory, summary = f"memory_{number}", f"summary_{number}"
+            h, c = member.cell(x, delta, mask, before[memory], before[summary])
+            after |= {memory: h, summary: c}
             logits.append(member.head(member.head.read_memories(h), c, facts)[:, : self.width])
-            successors += [h, c]
+        if self.acuity:
+            fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), mask.to(x.dtype))
+            after["severity"] = torch.where(is_new, fresh, before["severity"])
+            added = self.acuity(after["severity"])
+            logits = [logit + added for logit in logits]
+
+        successors = [after[name] for name in self._state_names]
         if len(logits) == 1:
             return self.calibrated(logits[0]), logits[0], *successors
         each = torch.stack(logits)

@@ -14,8 +14,11 @@ Method = Literal["standard", "quantile"]
 
 _CLIP = 6.0
 """Standard deviations at which standardised values are clipped."""
+_UNLIMITED = 1e3
 _NORMAL = NormalDist()
 _QUANTILES = np.array([_NORMAL.cdf(z) for z in np.linspace(-3, 3, 17)])
+_TAIL_RISE = 1.5
+"""How much further the score goes beyond the outer quantiles, where there are tails."""
 
 
 class Scaling(nn.Module):
@@ -25,13 +28,14 @@ class Scaling(nn.Module):
     segments: Tensor
     """[inputs, 3, K] each segment's left end, width and rise."""
 
-    def __init__(self, inputs: int, method: Method) -> None:
+    def __init__(self, inputs: Sequence[Sensor], method: Method, *, tails: bool = False) -> None:
+        """With `tails`, quantile scaling goes on past the training values' extremes."""
         super().__init__()
-        self.method = method
-        count = 1 if method == "standard" else len(_QUANTILES) - 1
-        self.register_buffer("base", torch.zeros(inputs))
+        self._inputs, self.method, self._tails = inputs, method, tails and method == "quantile"
+        count = 1 if method == "standard" else len(_QUANTILES) - 1 + 2 * self._tails
+        self.register_buffer("base", torch.zeros(len(inputs)))
         self.register_buffer(
-            "segments", torch.tensor([[0.0], [1.0], [0.0]]).repeat(inputs, 1, count)
+            "segments", torch.tensor([[0.0], [1.0], [0.0]]).repeat(len(inputs), 1, count)
         )
 
     def fit(self, samples: Sequence[np.ndarray]) -> None:
@@ -41,12 +45,14 @@ class Scaling(nn.Module):
                 knots, scores = (
                     _standard(sample) if self.method == "standard" else _quantile(sample)
                 )
+                if self._tails:
+                    knots, scores = _with_tails(knots, scores, self._inputs[index])
                 self.base[index] = scores[0]
                 segments = np.stack([knots[:-1], np.diff(knots), np.diff(scores)])
                 self.segments[index, :, : len(knots) - 1] = torch.from_numpy(segments)
 
     def forward(self, values: Tensor, inputs: Tensor | None = None) -> Tensor:
-        """Scores of finite values [..., inputs], or of values [N] of the given inputs [N]."""
+        """Scores of finite values [..., inputs], or of values [..., N] of the given inputs [N]."""
         base, segments = self.base, self.segments
         if inputs is not None:
             base, segments = base.index_select(0, inputs), segments.index_select(0, inputs)
@@ -72,22 +78,86 @@ def _quantile(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ).clip(-3, 3)
 
 
+def _with_tails(
+    knots: np.ndarray, scores: np.ndarray, sensor: Sensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """One more knot at each end, twice as far again from the middle, or where values must end."""
+    middle = np.interp(0, scores, knots)
+    lowest = max(knots[0] - 2 * (middle - knots[0]), sensor.range[0])
+    highest = min(knots[-1] + 2 * (knots[-1] - middle), sensor.range[1])
+    knots = np.concatenate([[lowest], knots, [highest]]).astype(np.float32)
+    scores = np.concatenate([[scores[0] - _TAIL_RISE], scores, [scores[-1] + _TAIL_RISE]])
+    has_room = np.ones(len(knots), bool)
+    has_room[[0, -1]] = knots[0] < knots[1], knots[-2] < knots[-1]
+    return knots[has_room].astype(np.float64), scores[has_room]
+
+
 class SeriesFeatures(nn.Module):
     """A reading's score, optional soft thresholds of it, and a constant 1."""
 
     thresholds: Tensor
 
-    def __init__(self, sensors: int, method: Method, thresholds: int) -> None:
+    def __init__(self, scaling: Scaling, thresholds: int) -> None:
         super().__init__()
-        self.scaling = Scaling(sensors, method)
+        self.scaling = scaling
         self.size = thresholds + 2
         self.register_buffer("thresholds", torch.linspace(-2, 2, thresholds))
 
-    def forward(self, score: Tensor) -> Tensor:
-        score = score.unsqueeze(-1)
-        above = [torch.tanh(2 * (score - self.thresholds))] if len(self.thresholds) else []
+    def fit(self, samples: Sequence[np.ndarray]) -> None:
+        """From each sensor's training values."""
+        self.scaling.fit(samples)
+
+    def forward(
+        self, values: Tensor, sensor: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
+        """Of finite values [B, S], or of values [N] of the given sensors. `noise` moves scores."""
+        score = self.scaling(values, sensor)
+        return self._expanded((score if noise is None else score + noise).unsqueeze(-1))
+
+    def _expanded(self, scores: Tensor) -> Tensor:
+        """From [..., scores] to [..., size]."""
+        parts = [scores]
+        if len(self.thresholds):
+            parts.append(torch.tanh(2 * (scores.unsqueeze(-1) - self.thresholds)).flatten(-2))
         # Padding, unlike `ones_like`, exports no shape operator, which CUDA would leave to the CPU.
-        return nn.functional.pad(torch.cat([score, *above], -1), (0, 1), value=1)
+        return nn.functional.pad(torch.cat(parts, -1), (0, 1), value=1)
+
+
+class OrderedFeatures(SeriesFeatures):
+    """The same for each side of a sensor's healthiest value, so that all grow as it gets worse.
+
+    A side that is not worse is constant. A sensor with no worse side has its whole score on both.
+    """
+
+    limits: Tensor
+    """[2, S, 2] the least and the greatest score of the high side and of the low."""
+    direction: Tensor
+
+    def __init__(self, scaling: Scaling, thresholds: int, sensors: Sequence[Sensor]) -> None:
+        super().__init__(scaling, thresholds)
+        self._sensors = sensors
+        self.size = 2 * (thresholds + 1) + 1
+        unlimited = torch.tensor([-_UNLIMITED, _UNLIMITED])[:, None, None]
+        self.register_buffer("limits", unlimited.repeat(1, len(sensors), 2))
+        self.register_buffer("direction", torch.tensor([1.0, -1.0]))
+
+    def fit(self, samples: Sequence[np.ndarray]) -> None:
+        super().fit(samples)
+        healthiest = self.scaling(torch.tensor([sensor.healthiest for sensor in self._sensors]))
+        for index, sensor in enumerate(self._sensors):
+            for column, side in enumerate(("high", "low") if sensor.worse else ()):
+                least = healthiest[index] * self.direction[column]
+                self.limits[0, index, column] = least
+                self.limits[1, index, column] = _UNLIMITED if side in sensor.sides else least
+
+    def forward(
+        self, values: Tensor, sensor: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
+        """Here `values` has one more dimension, for the step's high value and its low."""
+        limits = self.limits if sensor is None else self.limits.index_select(1, sensor)
+        scores = self.scaling(values.movedim(-1, 0), sensor)
+        scores = (scores if noise is None else scores + noise).movedim(0, -1) * self.direction
+        return self._expanded(scores.clamp(*limits))
 
 
 class StaticFeatures(nn.Module):
@@ -98,7 +168,7 @@ class StaticFeatures(nn.Module):
 
     def __init__(self, static: Sequence[Sensor], method: Method) -> None:
         super().__init__()
-        self.scaling = Scaling(len(static), method)
+        self.scaling = Scaling(static, method)
         pairs = [
             (i, n) for i, sensor in enumerate(static) for n in sorted({*sensor.categories.values()})
         ]

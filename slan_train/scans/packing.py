@@ -31,10 +31,11 @@ class Packed:
     """N readings in T steps of B stays, to be read at Q of those steps. Integers are int32."""
 
     stay_bounds: Tensor
-    """[B + 1]; this and the next three are those of `Steps`."""
+    """[B + 1]; this and the next four are those of `Steps`."""
     step_bounds: Tensor
     sensor: Tensor
     value: Tensor
+    scatter: Tensor
     time: Tensor
     """[T] hours since hour 0."""
     previous: Tensor
@@ -99,6 +100,7 @@ def lay_out(
         "step_bounds": padded(steps.step_bounds, times + 1, len(delay)),
         "sensor": padded(steps.sensor, rows),
         "value": padded(steps.value, rows),
+        "scatter": padded(steps.scatter, rows),
         "time": padded(steps.time / HOUR, times),
         "previous": padded(previous, rows),
         "delay": padded(delay, rows),

@@ -7,10 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
-from slan_runtime.timeline.cohort import Snapshots
+from slan_runtime.timeline.snapshots import Snapshots
 
+from ..model.acuity import Acuity
 from ..model.cell import SlanCell
 from ..model.encoders import Encoder, Readings
 from ..model.gru import GruCell
@@ -59,22 +60,47 @@ def logits(
     steps, which scales the memories that the head reads, or else the summary.
     """
     dtype, cell, head = model.calibration_scale.dtype, network.cell, network.head
-    score = model.series.scaling(batch.value.to(dtype), batch.sensor)
-    score, local = score if noise is None else score + noise, None
+    values = batch.value.to(dtype)
+    if model.reads_sides:
+        sides = model.sides(values, batch.scatter.to(dtype), batch.sensor)
+    x = model.series(sides if model.ordered_units else values, batch.sensor, noise)
+    local = None
     if isinstance(cell, SlanCell):
-        h, c = scan.memories(cell, model.series(score), model.delta(batch.delay), batch)
+        h, c = scan.memories(cell, x, model.delta(batch.delay), batch)
         if head.local is not None:
             h = h * keep(batch.visible) if keep else h
             groups = Groups(batch.visible_order, batch.visible_bounds)
             local = _held(scan.per_sensor(h, head.local, groups), batch)
     else:
+        score = x[:, 0]
         if isinstance(cell, GruCell):
             fused = isinstance(scan, FusedScan) and score.is_cpu
             c = hidden_states(cell, score, model.delta, batch, fused=fused)
         else:
             c = _encoded(cell, score, model.delta(batch.time), batch)
         c = c * keep(batch.read) if keep else c
-    return head(local, c, model.static(batch.static.to(dtype)))
+    learned = head(local, c, model.static(batch.static.to(dtype)))
+    if not model.acuity:
+        return learned
+    added = model.acuity(_latest_severity(model.acuity, sides, batch))
+    return learned + pad(added.expand(-1, model.width), (0, learned.shape[1] - model.width))
+
+
+def _latest_severity(acuity: Acuity, sides: Tensor, batch: Packed) -> Tensor:
+    """[Q, groups]: at each read step, each group's severity when it was last measured."""
+    steps, device = len(batch.time), sides.device
+    rows = torch.arange(len(sides), dtype=torch.int32, device=device)
+    # Rows of padding fall into one step more, which is cut off.
+    cells = torch.searchsorted(batch.step_bounds[1:], rows, right=True), batch.sensor.long()
+    severity, measured = sides.new_zeros(2, steps + 1, len(acuity.membership))
+    severity.index_put_(cells, acuity.severity(sides, batch.sensor))
+    measured.index_put_(cells, torch.ones_like(sides[:, 0]))
+    fresh, is_new = acuity.by_group(severity[:steps], measured[:steps])
+
+    # A stay's first step counts as measuring every group, so that no stay inherits a severity.
+    is_new.index_fill_(0, batch.stay_bounds[:-1].long().clamp(max=steps - 1), True)
+    latest = (is_new.T * torch.arange(steps, device=device)).contiguous().cummax(1).values.T
+    return fresh.gather(0, latest.index_select(0, batch.read))
 
 
 def _encoded(encoder: Encoder, score: Tensor, time: Tensor, batch: Packed) -> Tensor:

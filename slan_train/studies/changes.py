@@ -53,7 +53,7 @@ def imputed(steps: Steps, how: Imputation, mean: np.ndarray) -> Steps:
     """Every sensor at every step. Where a stay offers no reading to use, it is the `mean` [S]."""
     count, stay = len(steps.time), steps.stay_of_step
     number, first, stop = np.arange(count), steps.stay_bounds[stay], steps.stay_bounds[stay + 1]
-    values, mask = steps.dense(number, len(mean))
+    values, mask, scatter = steps.dense(number, len(mean))
     for column, measured, usual in zip(values.T, mask.T, mean, strict=True):
         before = np.maximum.accumulate(np.where(measured, number, -1))
         guess = np.where((before >= first) & (how != "mean"), column[before], np.nan)
@@ -73,4 +73,5 @@ def imputed(steps: Steps, how: Imputation, mean: np.ndarray) -> Steps:
         step_bounds=offsets(np.full(count, len(mean))),
         sensor=np.tile(np.arange(len(mean), dtype=np.int32), count),
         value=values.ravel(),
+        scatter=scatter.ravel(),
     )

@@ -69,7 +69,7 @@ class Trials:
         """`settings` gives the user's settings under a variant's tables."""
         self._settings, self._folder, self._progress, self._team = settings, folder, progress, team
         self._material = read_material(settings({}), account := Account())
-        self.base = settings({}).settled(self._material.labels.timed)
+        self.base = settings({}).settled(self._material.rolling)
         self.dataset = checked_dataset(self._material, self.base, account, progress)
         first = self.base.training_for(self.dataset.stays).seed
         self.seeds = range(first, first + seeds)
@@ -87,7 +87,7 @@ class Trials:
         tables.setdefault("training", {})["seed"] = seed
         if variant.classical:
             tables["training"] |= {"last_hour_share": 1, "monitored": 0}
-        settings = self._settings(tables).settled(self.dataset.timed)
+        settings = self._settings(tables).settled(self.dataset.rolling)
         anywhere = msgspec.structs.replace(settings, sources=Sources())
         key = [version("slan"), self._data, anywhere, variant.change, variant.classical]
         text = msgspec.json.encode(key, order="sorted")

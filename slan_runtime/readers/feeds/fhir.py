@@ -41,7 +41,6 @@ def parse(content: bytes, message: Message) -> None:
 class _Resources:
     def __init__(self, message: Message) -> None:
         self._message, self._ids = message, dict[str, str]()
-        message.coded = True
 
     def read(self, resource: dict[str, Any]) -> None:
         kind = resource.get("resourceType")

@@ -46,7 +46,7 @@ def parse(segments: list[Segment], message: Message) -> None:
         raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU^R01 or ADT.")
     if "PID" not in first:
         raise SlanError("The message has no PID segment, and so names no patient.")
-    clock, message.coded = _Clock(header, message), True
+    clock = _Clock(header, message)
     sent = clock.time(header[7]) or 0
     for pid, *rest in _groups(segments, "PID"):
         (patient, authority), born = _patient(pid, 3, message.site), None

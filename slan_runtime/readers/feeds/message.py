@@ -41,8 +41,6 @@ class Message:
         """Each patient that is replaced, and the one that remains."""
         self.left_out: list[tuple[str, str]] = []
         """A value's name, and why the parser passed over it."""
-        self.coded = False
-        """Whether it came as HL7 or FHIR, whose senders will not mend a message and repeat it."""
         self._corrections: dict[tuple[str, int, str], list[Any]] = {}
         self.clock: Clock | None = None
         self._style = TimeStyle(timezone=site.timezone)

@@ -4,8 +4,7 @@ const POLL_MS = 2000, LOST_MS = 6000, REPORT_MS = 120000;
 const ALERTS = { watch: "△ Watch", high: "▲ HIGH" };
 const CAVEATS = {
   insufficient_data: "too little data",
-  past_window: "past the model's window",
-  unit_unclear: "a unit is unclear",
+  past_window: "not validated this late",
   pending: "being computed",
   silent: "not shown",
 };
@@ -113,18 +112,20 @@ function rowOf(name) {
 }
 
 function drawRow(row, patient, age, stale, lost) {
-  const { risk, risks, status, alert, drivers, hours } = patient;
+  const { risk, risks, status, alert, rule, cautions, drivers, hours } = patient;
   const names = Object.keys(risks), outcome = names.length > 1 ? names.find((name) => risks[name] === risk) : "";
-  row.className = `${stale ? "stale" : ""} ${status === "ok" ? "" : "unsure"}`;
+  const canAlert = status === "ok" || status === "past_window";
+  row.className = `${stale ? "stale" : ""} ${canAlert ? "" : "unsure"}`;
   say($(".patient", row), patient.patient);
   say($(".place", row), [patient.place, hours !== null && `hour ${Math.floor(hours)}`].filter(Boolean).join(" · "));
   say($(".risk", row), risk === null || lost ? "–" : `${(100 * risk).toFixed(risk < 0.1 ? 1 : 0)}%`);
-  say($(".caveat", row), [outcome, CAVEATS[status]].filter(Boolean).join(" · "));
-  const calm = status === "ok" && !stale ? "No alert" : "?";
+  say($(".caveat", row), [outcome, CAVEATS[status], cautions].filter(Boolean).join(" · "));
+  const calm = canAlert && !stale ? "No alert" : "?";
   say($(".badge", row), alert in ALERTS ? ALERTS[alert] + (stale ? " (old)" : "") : ward.silent ? "" : calm);
   $(".badge", row).className = `badge ${alert in ALERTS ? alert : ""}`;
+  say($(".rule", row), rule && `By rule: ${rule}`);
   const raising = drivers.filter((driver) => driver.effect > 0).slice(0, 3);
-  say($("td.drivers span", row), raising.map((driver) => `${driver.sensor} ${driver.shown}`).join(" · "));
+  say($("td.drivers span", row), raising.map((driver) => `${driver.sensor} ${driver.worst_shown || driver.shown}`).join(" · "));
   say($("td.drivers small", row), patient.drivers_age_seconds > 60 ? `as of ${duration(patient.drivers_age_seconds)} ago` : "");
   say($(".age", row), age === Infinity ? "NO READING" : `${stale ? "STALE · " : ""}${duration(age)} ago`);
   drawTrend($("svg", row), patient.trend);

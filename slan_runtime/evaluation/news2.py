@@ -1,0 +1,65 @@
+"""NEWS2, the pen-and-paper early warning score, as a yardstick for a model's alerts."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+
+import msgspec
+import numpy as np
+
+from ..errors import SlanError
+from ..readers.records import Records
+from ..schema.sensors import Schema, icu_schema
+from ..timeline.account import Account
+from ..timeline.cohort import Cohort
+from ..timeline.forks import Moments, Runs
+
+THRESHOLDS = (7, 10)
+"""The score that calls for an emergency response on a ward, and one that suits an ICU better."""
+
+
+class _Parameter(msgspec.Struct):
+    sensors: list[str]
+    up_to: list[float]
+    points: list[int]
+    optional: bool = False
+
+
+_PARAMETERS = msgspec.convert(
+    tomllib.loads((files(__package__) / "news2.toml").read_text("utf-8")), dict[str, _Parameter]
+)
+
+
+@dataclass(frozen=True)
+class News2:
+    cohort: Cohort
+    shift: np.ndarray
+    """[stays] what takes a time of the model's cohort to this one's."""
+
+    @classmethod
+    def of(cls, records: Records, beside: Cohort) -> News2 | None:
+        """From the records, which may have inputs that the model lacks. None if they lack one."""
+        names = {name for parameter in _PARAMETERS.values() for name in parameter.sensors}
+        schema = Schema(sensor for sensor in icu_schema().inputs if sensor.name in names)
+        try:
+            cohort = records.cohort(schema, Account(), check_spelling=False)
+        except SlanError:  # which is what records without any of these sensors get
+            return None
+        measured = {schema.names[sensor] for sensor in np.unique(cohort.measurements.sensor)}
+        if all(p.optional or measured.intersection(p.sensors) for p in _PARAMETERS.values()):
+            return cls(cohort, beside.stays.start - cohort.stays.start)
+        return None
+
+    def at(self, moments: Moments) -> np.ndarray:
+        """From each parameter's latest available value. One that has none yet scores 0."""
+        moments = Moments(moments.stay, moments.time + self.shift[moments.stay])
+        readings, runs = self.cohort.as_arrived(moments), Runs.unforked(len(self.shift))
+        total = np.zeros(len(moments), int)
+        for parameter in _PARAMETERS.values():
+            sensors = [self.cohort.schema.names.index(name) for name in parameter.sensors]
+            rows = readings[np.isin(readings.sensor, sensors)]
+            band = np.searchsorted(np.array(parameter.up_to, np.float32), rows.value)
+            total += np.append(np.array(parameter.points)[band], 0)[runs.latest(rows, moments)]
+        return total

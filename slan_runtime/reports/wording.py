@@ -1,0 +1,64 @@
+"""An evaluation's alerts and order in words, for the terminal and the model card alike."""
+
+from typing import Any
+
+from ..inference.card import FEW_EVENTS
+
+FEW = f"* Uncertain: it rests on fewer than {FEW_EVENTS} events."
+
+
+def marked(figure: str, events: int) -> str:
+    """With the mark of the footnote `FEW`, if it rests on few events."""
+    return f"{figure} *" if events < FEW_EVENTS else figure
+
+
+def event_table(events: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, from an evaluation's `by_event`."""
+    header = ["alert", "events caught", "lead time", "hours under alert", "per 100 patient-days"]
+    return header, [_event_row(alert) for alert in events["alerts"]]
+
+
+def _event_row(alert: dict[str, Any]) -> list[str]:
+    events, lead, share = alert["events"], alert["lead_hours"], alert["hours_under_alert"]
+    caught = f"{alert['caught']} of {events} ({alert['caught'] / max(events, 1):.0%})"
+    return [
+        alert["name"],
+        marked(caught, events),
+        "{1:.1f} h ({0:.1f}-{2:.1f})".format(*lead) if lead else "-",
+        "-" if share is None else f"{share:.1%}",
+        f"{alert['per_100_patient_days']:.1f}",
+    ]
+
+
+def event_notes(events: dict[str, Any]) -> list[str]:
+    """How to read `event_table`, and how well an event that is near is ranked."""
+    notes = [
+        f"Caught: the alert stood in the {events['notice_hours']:g} h before {events['before']}. "
+        "Hours under alert are those of the stays without the outcome."
+    ]
+    if events["auroc_ahead"]:
+        figures = ", ".join(f"{name} {auroc:.3f}" for name, auroc in events["auroc_ahead"].items())
+        figures = marked(figures, events["ahead_events"])
+        notes.append(
+            f"AUROC over all hours for the event within {events['ahead_hours']:g} h: {figures}."
+        )
+    return notes
+
+
+def order_line(order: dict[str, Any]) -> str:
+    """From an evaluation's `order`."""
+    tried = f"{order['cases']} kinds of crisis on {order['stays']} stays"
+    if not order["share"]:
+        return f"Sicker never looked safer: of {tried}, none scored lower than normal readings."
+    worst = "{crisis} over {span}, in {share:.0%} of the stays".format(**order["worst"])
+    return (
+        f"Sicker looked safer: of {tried}, {order['share']:.1%} scored lower than normal readings. "
+        f"The worst was {worst}."
+    )
+
+
+def has_few_events(result: Any) -> bool:
+    """Whether any figure in an evaluation, or in a part of one, needs the footnote `FEW`."""
+    if isinstance(result, dict):
+        return result.get("events", FEW_EVENTS) < FEW_EVENTS or has_few_events([*result.values()])
+    return isinstance(result, list) and any(map(has_few_events, result))

@@ -1,0 +1,86 @@
+"""What critical values add to the logit. It is fixed, because cohorts hold too few to learn from.
+
+A cohort of patients who lived for two days has no cardiac arrest in it, only artefacts that look
+like one. So the network alone would learn that a pulse of zero means little.
+"""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from slan_runtime.schema.sensors import Schema
+from slan_runtime.timeline.crises import corroborate
+
+_RAMP = 1 / 3
+"""The last part of the way from normal to a critical limit, over which severity goes to 1."""
+_GREATEST_SEVERITY = 3.0
+_CORROBORATED = 3.0
+"""How many times more a severity counts if another device shows one as great."""
+
+
+class Acuity(nn.Module):
+    """Severity starts to rise shortly before a critical limit, and is 1 at the limit.
+
+    It is kept for each *group*: a vital sign, whichever of its sensors gave the latest values, or
+    any other sensor with critical limits. So the last values of a line that was taken out do not
+    outlast the next cuff pressure.
+    """
+
+    onset: Tensor
+    slope: Tensor
+    """[S, 2] for the high side and the low, as is `onset`."""
+    membership: Tensor
+    """[S, groups] 0 or 1."""
+    pairs: Tensor
+    """[2, pairs] the vital signs that corroborate each other."""
+
+    def __init__(self, schema: Schema, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+        others = [s.name for s in schema.series if s.critical and not s.vital_sign]
+        self.groups = len(schema.vital_signs) + len(others)
+        onset, slope = torch.zeros(2, len(schema.series), 2)
+        membership = torch.zeros(len(schema.series), self.groups)
+        for index, sensor in enumerate(schema.series):
+            for side, limit in sensor.critical.items():
+                assert sensor.normal, "a critical limit lies beyond a normal range"
+                column = ("high", "low").index(side)
+                ramp = _RAMP * (limit - sensor.normal[side == "high"])
+                onset[index, column] = limit - ramp
+                slope[index, column] = 1 / ramp
+            if sensor.vital_sign:
+                membership[index, schema.vital_signs.index(sensor.vital_sign)] = 1
+            elif sensor.critical:
+                membership[index, len(schema.vital_signs) + others.index(sensor.name)] = 1
+        pairs = [
+            (i, j)
+            for (i, first), (j, second) in itertools.combinations(enumerate(schema.vital_signs), 2)
+            if corroborate(first, second)
+        ]
+        self.register_buffer("onset", onset)
+        self.register_buffer("slope", slope)
+        self.register_buffer("membership", membership)
+        self.register_buffer("pairs", torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2).T)
+
+    def severity(self, sides: Tensor, sensor: Tensor | None = None) -> Tensor:
+        """From the high and low values [..., S, 2], or those [N, 2] of the given sensors [N]."""
+        onset, slope = self.onset, self.slope
+        if sensor is not None:
+            onset, slope = onset.index_select(0, sensor), slope.index_select(0, sensor)
+        high, low = ((sides - onset) * slope).clamp(0, _GREATEST_SEVERITY).unbind(-1)
+        return torch.maximum(high, low)
+
+    def by_group(self, severity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+        """From [B, S] each: the mean severity [B, groups] of a step, and whether it has one."""
+        count = measured @ self.membership
+        return (severity * measured) @ self.membership / count.clamp(min=1), count > 0
+
+    def forward(self, latest: Tensor) -> Tensor:
+        """[B, 1] from each group's latest severity [B, groups]."""
+        # One illness, such as ketoacidosis, makes several values critical, so they do not add up.
+        total = latest.amax(1, keepdim=True)
+        if self.pairs.numel():
+            first, second = (latest.index_select(1, signs) for signs in self.pairs)
+            total = total + _CORROBORATED * torch.minimum(first, second).sum(1, keepdim=True)
+        return self.weight * total
