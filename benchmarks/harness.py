@@ -95,7 +95,7 @@ def padded(steps, model):
     position = np.arange(len(stay)) - steps.stay_bounds[stay]
     shape = (steps.lengths.max(), len(steps))
     tensors = []
-    for rows in (*steps.dense(np.arange(len(stay)), model.sensors), steps.dt):
+    for rows in (*steps.dense(np.arange(len(stay)), model.sensors)[:2], steps.dt):
         tensors.append(np.zeros(shape + rows.shape[1:], rows.dtype))
         tensors[-1][position, stay] = rows
     return [

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from slan_train.settings import make_settings
 
 INPUTS = Path(__file__).parent / "inputs"
 GRUS = ["gru-d", "gru-mean", "gru-forward", "gru-simple"]
+ORDERED = {"ordered": 0.75, "acuity": 0.5, "tails": True}
 SMALL = {"hidden": 16, "head_width": 16}
 
 
@@ -104,25 +106,36 @@ def read(*tables, resolution=0, schema=None, site=None, **options):
     return found, account
 
 
+_ORDERS = [
+    {"normal": (-0.5, 0.5), "worse": "both", "critical": {"low": -1.5}, "vital_sign": "pulse"},
+    {"normal": (-0.5, 0.5), "worse": "low", "critical": {"low": -1.5}, "vital_sign": "pressure"},
+    {"normal": (-0.5, 0.5), "worse": "high", "critical": {"high": 1.5}},
+    {"normal": (0, 1), "worse": "both"},
+    {},
+]
+
+
 def random_predictor(sensors=5, aggregation="mean", hidden=16, head="both", seed=0, **shape):
     """With weights far from their small initial values, so that every term matters."""
     torch.manual_seed(seed)
     static = [Sensor("age", static=True), Sensor("unit", static=True, categories={"a": 0, "b": 1})]
-    schema = Schema([*(Sensor(f"s{i}") for i in range(sensors)), *static])
+    orders = itertools.cycle(_ORDERS if shape.get("ordered") else [{}])
+    schema = Schema([*(Sensor(f"s{i}", **next(orders)) for i in range(sensors)), *static])
     shape = {"head_width": 16, "scaling": "quantile", "thresholds": 2} | shape
     model = Predictor(
         schema, Task("label", 48), Architecture(hidden, 16, aggregation, head, **shape)
     )
     sample = np.random.default_rng(seed).normal(size=300).astype(np.float32)
-    model.series.scaling.fit([sample] * sensors)
+    model.series.fit([sample] * sensors)
     model.static.scaling.fit([sample] * 2)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
+    model.schema = schema
     return model
 
 
-def random_steps(lengths, sensors=5, density=0.4, seed=0):
+def random_steps(lengths, sensors=5, density=0.4, seed=0, scatter=0):
     """Some steps measure nothing, and some static features are unknown."""
     random, total = np.random.default_rng(seed), sum(lengths)
     mask = random.random((total, sensors)) < density
@@ -136,5 +149,5 @@ def random_steps(lengths, sensors=5, density=0.4, seed=0):
         offsets(mask.sum(1)),
         mask.nonzero()[1].astype(np.int32),
         values,
-        np.zeros_like(values),
+        (scatter * random.normal(size=len(values)).clip(0)).astype(np.float32),
     )

@@ -37,6 +37,9 @@ def test_each_case_gives_the_clean_risk_or_names_its_cause(model, model_file, fi
         assert "refuse:" in result, outcome.err
         assert re.search(result.partition(":")[2], outcome.err.splitlines()[-1])
         assert not outcome.out or pd.read_csv(io.StringIO(outcome.out))["risk"].isna().all()
+    elif "in doubt" in outcome.out:
+        assert "refuse:" in result
+        assert re.search(result.partition(":")[2], outcome.err)
     else:
         assert result.startswith("same")
         clean = model.score(INPUTS / "clean.csv", last=True)["risk"][0]
@@ -106,8 +109,6 @@ def test_marks_bounds_units_and_pairs(text, expected):
 @pytest.mark.parametrize(
     ("text", "words", "site", "expected"),
     [
-        ("time;Urine|1;1,200", "decimal", {"decimal": ","}, {(1, "Urine"): 1.2}),
-        ("time;Urine|1;1.200", "decimal", {"decimal": ","}, {(1, "Urine"): 1200}),
         (
             "time,HR|03/04/26 14:00,80|04/04/26 14:00,81",
             "date_order",
@@ -128,12 +129,6 @@ def test_marks_bounds_units_and_pairs(text, expected):
             {(1, "HR"): 80, (1, "Lactate"): 2},
         ),
         ("time,HR,Urea|1,80,2", "ignore", {"ignore": ("urea",)}, {(1, "HR"): 80}),
-        (
-            "time,sensor,value,unit|1,Temp,98.6,?F",
-            "unit_spellings",
-            {"unit_spellings": {"?F": "degF"}},
-            {(1, "Temp"): 37},
-        ),
         (
             "time,itemid,label,value|1,1,pH,7.3|1,2,pH,6.5",
             "several codes",
@@ -174,6 +169,25 @@ def test_an_ambiguity_names_the_setting_that_settles_it(text, words, site, expec
 
 
 @pytest.mark.parametrize(
+    ("row", "words", "site", "expected"),
+    [
+        ("Urine;1,200;", "decimal", {"decimal": "."}, 1200),
+        ("Urine;1.200;", "decimal", {"decimal": ","}, 1200),
+        ("Urine;1.200 mL;", "decimal", {"decimal": ","}, 1200),
+        ("Temp;98.60;?F", "unit_spellings", {"unit_spellings": {"?F": "degF"}}, 37),
+        ("Glucose;5;furlongs", "line 3: Glucose is given in 'furlongs'", {}, None),
+        ("MAP;80-90;", "line 3: MAP = '80-90'", {}, None),
+    ],
+)
+def test_a_doubtful_value_costs_only_itself_and_its_cause_is_named(row, words, site, expected):
+    text = f"time;sensor;value;unit|1;HR;80;|1;{row}"
+    found, account = read(File("p.csv", text.replace("|", "\n").encode()))
+    assert found == {("p", 1, "HR"): 80}
+    assert words in " ".join(account.lines())
+    assert values(text, **site).get((1, row.partition(";")[0])) == expected
+
+
+@pytest.mark.parametrize(
     ("text", "words"),
     [
         (
@@ -183,9 +197,7 @@ def test_an_ambiguity_names_the_setting_that_settles_it(text, words, site, expec
         ("time,HR|2026-03-25 14:00 CST,80", "time zone CST"),
         ("time,HR|46106.58,80", "too large"),
         ("time,HR|00:00,80|23:00,80|01:00,80", "midnight"),
-        ("time,HR|1,80-90", "line 2: HR = '80-90'"),
         ("time,NIBP|1,118", "not a pair"),
-        ("time;Urine|1;1.200 mL", "decimal"),
         ("date,hour,HR|2026-03-25,8,80", "beside a date"),
         ("day,time,HR|1,8,80|2,3,90", "count the days"),
         ("time,HR|26-03-25 23:00,80", "date_order"),
@@ -249,7 +261,7 @@ def test_a_formula_that_was_never_computed_is_not_taken_for_an_empty_cell(tmp_pa
         read(tmp_path / "p.xlsx")
 
 
-def test_an_unclear_unit_withholds_that_patients_risk_and_no_other(model, model_file, tmp_path):
+def test_an_unclear_unit_costs_that_sensor_and_never_the_risk(model, model_file, tmp_path):
     clean, unstated = (pd.read_csv(INPUTS / name) for name in ("clean.csv", "unit-unstated.csv"))
     artefact = pd.concat(
         [clean, pd.DataFrame({"time": [15], "sensor": "Creatinine", "value": 150})]
@@ -262,9 +274,11 @@ def test_an_unclear_unit_withholds_that_patients_risk_and_no_other(model, model_
 
     outcome = slan(*command, "--explain", "--report", tmp_path / "p.html")
     result = pd.read_csv(io.StringIO(outcome.out))
-    assert (outcome.code, result["status"].tolist()) == (3, ["unit_unclear", "ok"])
-    assert result["risk"].tolist() == pytest.approx([float("nan"), expected], abs=1e-6, nan_ok=True)
-    assert "No risk given" in (tmp_path / "p.html").read_text()
+    without = model.score(clean[clean["sensor"] != "Creatinine"], last=True)["risk"][0]
+    assert (outcome.code, result["status"].tolist()) == (0, ["ok", "ok"])
+    assert result["risk"].tolist() == pytest.approx([without, expected], abs=1e-6)
+    assert result["cautions"].str.contains("Creatinine").all()
+    assert result["cautions"][0] in (tmp_path / "p.html").read_text()
 
     (tmp_path / "site.toml").write_text('[units]\ncreatinine = "umol/L"')
     settled = slan(*command, "--site", tmp_path / "site.toml")

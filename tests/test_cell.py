@@ -5,8 +5,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GRUS, random_predictor
+from support import GRUS, ORDERED, random_predictor
 
+from slan_runtime.schema.sensors import Sensor
 from slan_train.model.scaling import Scaling
 
 AGGREGATIONS = ["mean", "max", "attention"]
@@ -69,7 +70,7 @@ def test_the_step_follows_the_papers_equations_on_its_appendix_c_example(aggrega
 
 
 @given(
-    cell=st.sampled_from(CELLS),
+    cell=st.sampled_from([*CELLS, ORDERED]),
     mask=st.lists(st.booleans(), min_size=10, max_size=10),
     hidden_value=st.floats(width=32),
 )
@@ -111,12 +112,19 @@ def test_an_empty_row_leaves_its_state_as_it_was(cell):
         max_size=60,
     ),
     method=st.sampled_from(["standard", "quantile"]),
+    tails=st.booleans(),
 )
-def test_scaling_is_continuous_rising_and_bounded_even_with_ties(sample, method):
-    scaling = Scaling(1, method)
+def test_scaling_is_continuous_rising_and_bounded_even_with_ties(sample, method, tails):
+    scaling = Scaling([Sensor("s")], method, tails=tails)
     scaling.fit([np.array(sample, np.float32)])
     points = torch.tensor([-1e30, *sorted(sample), 1e30], dtype=torch.float32).double()[:, None]
     scores = scaling.double()(points)[:, 0]
     assert (scores.diff() >= 0).all()
     assert scores.abs().max() <= 6.001
     assert (scaling(points + 1e-9) - scaling(points - 1e-9)).abs().max() < 1e-4
+
+
+def test_tails_tell_the_extreme_from_the_rarest_training_value():
+    scaling = Scaling([Sensor("HR", range=(0, 300))], "quantile", tails=True)
+    scaling.fit([np.linspace(50, 130, 1000, dtype=np.float32)])
+    assert (scaling(torch.tensor([[0.0], [25], [45], [135], [170], [200]])).diff(dim=0) > 0).all()

@@ -38,15 +38,60 @@ def test_an_explanation_recovers_a_planted_driver(tmp_path):
     assert (drivers.last()[level[:, 2] < -1] == "gamma").mean() > 0.95
 
 
-def test_an_effect_is_the_risk_less_the_risk_without_that_input(model):
+def latest_risk(model, frame):
+    return model.score(frame, last=True)["risk"][0]
+
+
+def with_values(frame, rows, value):
+    return frame.assign(value=frame["value"].mask(rows, value))
+
+
+def test_an_effect_is_against_normal_values_and_measuring_is_kept_apart(shipped):
     frame = pd.read_csv(INPUTS / "clean.csv")
-    drivers = model.explain(frame).set_index("sensor")
-    risk = model.score(frame, last=True)["risk"][0]
+    drivers = shipped.explain(frame).set_index("sensor")
     assert set(drivers.index) == set(frame["sensor"])
-    assert drivers.loc["Lactate", ["value", "hours"]].tolist() == pytest.approx([4.8, 11])
-    for sensor in ("Lactate", "GCS", "Age"):
-        without = model.score(frame[frame["sensor"] != sensor], last=True)["risk"][0]
-        assert drivers.loc[sensor, "effect"] == pytest.approx(risk - without, abs=1e-5)
+    is_lactate = frame["sensor"] == "Lactate"
+    normal = latest_risk(shipped, with_values(frame, is_lactate & (frame["value"] > 2), 1.25))
+    lactate = drivers.loc["Lactate"]
+    assert lactate["effect"] == pytest.approx(latest_risk(shipped, frame) - normal, abs=1e-5)
+    unmeasured = latest_risk(shipped, frame[~is_lactate])
+    assert lactate["measuring"] == pytest.approx(normal - unmeasured, abs=1e-5)
+    assert lactate[["value", "hours"]].tolist() == pytest.approx([4.8, 11])
+    assert lactate["normal"] == "0.5 to 2 mmol/L"
+
+
+def test_a_category_is_compared_with_all_of_its_kind_so_sex_cannot_lower_both(shipped):
+    frame = pd.read_csv(INPUTS / "clean.csv")
+    women, men = (
+        shipped.explain(with_values(frame, frame["sensor"] == "Gender", sex))
+        .set_index("sensor")
+        .loc["Gender", "effect"]
+        for sex in (0, 1)
+    )
+    assert women == pytest.approx(-men, abs=1e-6)
+    assert women != 0
+
+
+def test_a_driver_shows_its_worst_value_and_what_its_last_hours_changed(shipped):
+    frame = pd.DataFrame(
+        {
+            "time": [1, 5, 9, 20, 24],
+            "Lactate": [2, 9, 1.5, 1.5, 1.5],
+            "GCS": [15, 15, 14, 8, 6],
+            "HR": 80,
+            "Temp": 37,
+        }
+    )
+    drivers = shipped.explain(frame).set_index("sensor")
+    assert drivers.loc["Lactate", ["value", "worst", "worst_hours"]].tolist() == [1.5, 9, 5]
+    assert drivers.loc["Lactate", "effect"] > 0
+    unmoved = latest_risk(shipped, frame.assign(GCS=[15, 15, 14, 14, 14]))
+    assert drivers.loc["GCS", "change"] == pytest.approx(
+        latest_risk(shipped, frame) - unmoved, abs=1e-5
+    )
+    assert drivers.loc[["Lactate", "HR"], "change"].tolist() == pytest.approx([0, 0], abs=1e-6)
+    assert drivers.loc["HR", "effect"] == 0
+    assert np.isnan(drivers.loc["HR", "worst"])
 
 
 def test_explain_shows_in_each_format(model, model_file):

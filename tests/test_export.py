@@ -45,7 +45,9 @@ def test_the_file_matches_the_float64_cell_on_any_stay(model, run, lengths, paus
     value = (usual[sensor] * random.lognormal(0, 0.2, len(sensor)) * extreme).astype(np.float32)
     time = np.concatenate([random.integers(1, pause, n).cumsum() for n in lengths])
     static = np.where(random.random((total, 4)) < 0.3, np.float32("nan"), usual[37:])
-    steps = Steps(offsets(np.array(lengths)), time, static, offsets(mask.sum(1)), sensor, value)
+    scatter = (usual[sensor] * random.choice([0, 0, 0.1], len(sensor))).astype(np.float32)
+    bounds = offsets(np.array(lengths)), offsets(mask.sum(1))
+    steps = Steps(bounds[0], time, static, bounds[1], sensor, value, scatter)
     assert max(differences(model.session, run.predictor(), steps).values()) <= 1e-5
 
 

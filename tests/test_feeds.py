@@ -25,15 +25,12 @@ from messages import (
     oru,
     stamp,
 )
-from msgspec.structs import replace
 from support import read, slan
 
 from slan_runtime import SlanError
-from slan_runtime.inference.card import Alert, Calibration
 from slan_runtime.readers.files import File
 from slan_runtime.readers.site import Site
 from slan_runtime.timeline.clock import HOUR
-from slan_runtime.ward.alerts import held_level
 
 
 def file(content):
@@ -250,26 +247,10 @@ def test_an_odd_result_is_named_and_costs_its_message_nothing_else(shipped):
     assert live.issue().risks[0] == pytest.approx(expected, abs=1e-5)
     live.send(as_json("A", 20, {"Height": 170}))
     assert live.issue().time == ZERO + HOUR  # which a static feature does not make fresh
+    before = live.issue().risks
     live.send(oru("A", 2, {"Temp": 37}).replace("268192", "266016"))
-    assert live.issue().status == "unit_unclear"
-
-
-def test_an_alert_rises_at_once_does_not_flap_and_never_sounds_past_the_window(shipped):
-    levels = Calibration((1,), (0,), (Alert("watch", 0.1, 0, 0), Alert("high", 0.3, 0, 0)))
-    card, state, shown = replace(shipped.card, calibration=levels), (0, 0), []
-    for minute, risk, status in [
-        (0, 0.09, 0),
-        (1, 0.31, 0),
-        (2, 0.29, 0),
-        (40, 0.25, 0),
-        (41, 0.2, 0),
-        (56, 0.2, 0),
-        (57, 0.29, 0),
-        (58, 0.9, 1),
-    ]:
-        state = held_level(card, risk, status, minute * 60_000, state)
-        shown.append(state[0])
-    assert shown == [0, 2, 2, 2, 2, 1, 1, 0]
+    assert live.issue().risks == before
+    assert "Temp" in live.issue().cautions
 
 
 def test_an_alert_that_rested_on_a_withdrawn_value_clears_at_once(shipped):

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from support import INPUTS
 
 from slan_runtime import SlanError
+from slan_runtime.inference.alerts import LEVELS
 from slan_runtime.inference.batches import run_steps
+from slan_runtime.inference.risks import assess
 from slan_runtime.readers.tables import Reader
 from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.clock import HOUR
@@ -23,18 +25,44 @@ COLUMNS = ["time", "sensor", "value", "status", "available"]
 ANCHOR = (0.0, "Temp", 37.0, "final", 0.0)
 
 
+VALUES = {
+    "HR": [0.0, 20.0, 64.1, 110.0, 170.0, -3.0],
+    "MAP": [15.0, 64.1, 110.0],
+    "Urine": [20.0, 64.1, -3.0],
+    "BUN": [20.0, 110.0, "12 furlongs"],
+    "Age": [20.0, 64.1],
+    "Creatinine": [1.0, 20.0, 64.1, 110.0],
+    "Lactate": [1.0, 15.0],
+    "GCS": [3.0, 15.0],
+}
+"""Critical, impossible and doubtful values among them."""
+SHOWN = ["hours", "status", "alert", "rule", "cautions"]
+
+
 @st.composite
 def reading(draw):
+    """Many fall in the minutes around an hour's end, where a step borrows from the one before."""
     time = draw(
-        st.sampled_from([0, 0.25, 0.5, 1, 1.75, 2, 9]) | st.integers(0, 240).map(lambda n: n / 4)
+        st.sampled_from([0, 0.25, 0.5, 1, 1.75, 2, 9])
+        | st.integers(0, 240).map(lambda n: n / 4)
+        | st.integers(-16, 16).map(lambda n: 2 + n / 80)
     )
-    sensor = draw(st.sampled_from(["HR", "Urine", "BUN", "Age", "Creatinine"]))
-    value = draw(st.sampled_from([20.0, 64.1, 110.0, -3.0]))
-    status = draw(st.sampled_from(["final"] * 4 + ["corrected", "withdrawn", "preliminary"]))
-    return time, sensor, value, status, time + draw(st.sampled_from([0, 0, 0.5, 3]))
+    sensor = draw(st.sampled_from([*VALUES, "HR", "HR", "MAP"]))
+    value = draw(st.sampled_from(VALUES[sensor]))
+    status = draw(st.sampled_from(["final"] * 6 + ["corrected", "withdrawn", "preliminary"]))
+    return time, sensor, value, status, time + draw(st.sampled_from([0, 0, 0, 0.5, 3]))
 
 
-readings = st.lists(reading(), max_size=60)
+def at_once(rows):
+    return [(*row[:-1], row[0]) for row in rows]
+
+
+readings = st.lists(reading(), max_size=60) | st.lists(reading(), min_size=15).map(at_once)
+
+
+def assert_same(shown, expected):
+    assert shown["risk"] == pytest.approx(expected["risk"], abs=1e-5, nan_ok=True)
+    assert [shown[name] for name in SHOWN] == [expected[name] for name in SHOWN]
 
 
 def table(rows, patient="A"):
@@ -50,11 +78,8 @@ def test_order_resends_and_the_split_across_calls_change_nothing(model, rows, ra
     patient = model.admit(0)
     for time, sensor, value, status, available in arrivals:
         result = patient.update(time, {sensor: value}, status=status, available=available)
-    assert result.risk == pytest.approx(expected["risk"], abs=1e-5, nan_ok=True)
-    assert (result.hours, result.status) == (expected["hours"], expected["status"])
-    assert model.score(table(arrivals), last=True)["risk"][0] == pytest.approx(
-        expected["risk"], abs=1e-5, nan_ok=True
-    )
+    assert_same(result._asdict(), expected)
+    assert_same(model.score(table(arrivals), last=True).iloc[0], expected)
 
 
 @given(rows=readings, random=st.randoms(), dated=st.booleans())
@@ -93,26 +118,37 @@ def test_batch_neighbours_change_nothing(model, rows, neighbours):
     )
 
 
-clear_readings = readings.map(lambda rows: [row for row in rows if row[1] != "Creatinine"])
-
-
-@given(clear_readings)
-def test_the_risk_at_a_step_uses_nothing_later(model, rows):
+@given(readings)
+def test_each_row_shows_what_was_known_then_and_nothing_later(model, rows):
     whole = model.score(table(rows))
-    for _, step in whole.iloc[:: max(len(whole) // 3, 1)].iterrows():
-        so_far = model.score(table([row for row in rows if row[0] <= step["hours"]]), last=True)
-        assert so_far["risk"][0] == pytest.approx(step["risk"], abs=1e-5, nan_ok=True)
+    for _, step in whole.iloc[:: max(len(whole) // 5, 1)].iterrows():
+        known = [row for row in rows if row[-1] <= step["hours"] + 1e-9]
+        assert_same(model.score(table(known), last=True).iloc[0], step)
 
 
-@given(clear_readings, st.sets(st.sampled_from([0, 0.3, 0.5, 1, 2, 4, 9, 30]), min_size=1))
-def test_a_snapshot_holds_exactly_what_was_available_then(model, rows, hours):
+@given(readings, st.sets(st.sampled_from([0, 0.3, 0.5, 1, 1.9, 2, 2.1, 4, 9, 30]), min_size=1))
+def test_evaluation_and_training_see_exactly_what_was_available_then(model, rows, hours):
     cohort = Reader(model.schema, Account()).records([table(rows)]).cohort(model.schema, Account())
     times = np.array([round(hour * HOUR) for hour in sorted(hours)])
-    snapshots = cohort.snapshots(Moments(np.zeros(len(times), np.int32), times), model.resolution)
-    risks = run_steps(model.session, snapshots.steps)["risk"][snapshots.step, 0]
-    for hour, risk in zip(sorted(hours), risks, strict=True):
-        known = model.score(table([row for row in rows if row[-1] <= hour]), last=True)
-        assert risk == pytest.approx(known["risk"][0], abs=1e-5, nan_ok=True)
+    moments = Moments(np.zeros(len(times), np.int32), times)
+    bedside = cohort.at(moments, model.resolution)
+    shown, _ = assess(model.session, moments, bedside)
+    snapshots = bedside.unforked()
+    unforked = np.append(run_steps(model.session, snapshots.steps)["risk"], np.nan)[snapshots.step]
+    np.testing.assert_allclose(unforked, shown.risk[:, 0], atol=1e-5)
+    for number, hour in enumerate(sorted(hours)):
+        known = [row for row in rows if row[-1] <= hour + 1e-9]
+        expected = model.score(table(known), last=True).iloc[0]
+        assert shown.risk[number, 0] == pytest.approx(expected["risk"], abs=1e-5, nan_ok=True)
+        assert LEVELS[shown.level[number]] == expected["alert"]
+
+
+@given(readings)
+def test_a_store_explains_a_risk_as_a_file_does(model, rows):
+    with model.ward(None) as ward:
+        stored = ward.run(table(rows)).drivers().set_index("sensor").sort_index()
+    expected = model.explain(table(rows)).set_index("sensor").sort_index()
+    pd.testing.assert_frame_equal(stored, expected, atol=1e-4, check_dtype=False)
 
 
 def test_a_late_result_replays_a_long_stay(model):
@@ -155,14 +191,14 @@ def test_an_update_reports_what_it_left_out_and_a_refused_one_changes_nothing(mo
         model.admit(0, Age=300)
 
 
-def test_too_little_data_and_a_late_hour_are_marked_and_never_alert(model):
+def test_too_little_data_and_a_late_hour_are_marked_and_only_the_first_is_silent(model):
     frame = pd.read_csv(INPUTS / "clean.csv")
     frame["time"] += 1
     extra = pd.DataFrame({"time": [0, 49], "sensor": ["GCS", "Lactate"], "value": [3, 15]})
     result = model.score(pd.concat([frame, extra]))
     assert result["status"].iloc[[0, -2, -1]].tolist() == ["insufficient_data", "ok", "past_window"]
-    assert result["risk"].iloc[-1] > model.card.calibration.alerts[0].threshold
-    assert result["alert"].iloc[[0, -1]].tolist() == ["none", "none"]
+    assert result["risk"].iloc[-1] > model.card.calibration.alerts[1].threshold
+    assert result["alert"].iloc[[0, -1]].tolist() == ["none", "high"]
 
 
 def test_time_alone_does_not_move_the_risk(model):
@@ -175,8 +211,8 @@ def test_sharing_the_rows_among_threads_changes_nothing(model, cohort, monkeypat
     rows = pd.read_csv(cohort / "measurements.csv", nrows=6000)
     rows = pd.concat([rows, rows[::50]]).sort_values("patient", kind="stable")
     alone = model.score(rows)
-    monkeypatch.setattr("slan_runtime.timeline.cohort.MANY_ROWS", 100)
-    monkeypatch.setattr("slan_runtime.timeline.cohort.cores", lambda: 30)
+    monkeypatch.setattr("slan_runtime.inference.risks.MANY_ROWS", 100)
+    monkeypatch.setattr("slan_runtime.inference.risks._ROWS_AT_ONCE", 200)
     shared = model.score(rows)
     pd.testing.assert_frame_equal(shared, alone)
     assert shared.attrs["account"][0] == alone.attrs["account"][0]

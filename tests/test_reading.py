@@ -160,7 +160,6 @@ def test_folders_and_archives_read_like_the_files_in_them(tmp_path):
         ("time,sensor,value\n1,HR,80\n\n,HR,81", r"line 4: the row has no time"),
         ("time,sensor,value\n1,HR,80\n2,HR,81,82", r"line 3.*4 cells under 3 columns"),
         ("time,sensor,value\n1,HR,80\n2026-01-01,HR,81", r"line 3.*mix elapsed hours with dates"),
-        ("time,sensor,value,unit\n1,Glucose,5,furlongs", r"line 2: Glucose is given in 'furlongs'"),
         ("time,sensor,value,status\n1,HR,80,maybe", r"line 2: 'maybe'.*status"),
         ("time,HR,HR\n1,80,90", r"more than one column is named HR"),
         ("when,HR\n1,80", r"no time column"),

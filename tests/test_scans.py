@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import random_predictor, random_steps
+from support import ORDERED, random_predictor, random_steps
 
 from slan_train.scans import cpu
 from slan_train.scans.fused import FusedScan
@@ -24,7 +24,9 @@ CPU = torch.device("cpu")
 
 def stepped(model, steps):
     """The logit at every step, one stay at a time through `Predictor.forward`."""
-    values, mask = map(torch.tensor, steps.dense(np.arange(len(steps.time)), model.sensors))
+    values, mask, scatter = map(
+        torch.tensor, steps.dense(np.arange(len(steps.time)), model.sensors)
+    )
     inputs = (
         values.double(),
         mask,
@@ -34,7 +36,9 @@ def stepped(model, steps):
     results = []
     for step in range(len(steps.time)):
         if step in steps.stay_bounds:
-            state = model.new_state(1).values()
+            state = [*model.new_state(1).values()]
+        if model.reads_sides:
+            state[-1] = scatter[step : step + 1].double()
         _, logit, *state = model(*(tensor[step : step + 1] for tensor in inputs), *state)
         results.append(logit)
     return torch.cat(results)
@@ -78,6 +82,14 @@ def test_the_cpu_scan_handles_other_sizes_and_heads(hidden, head):
     steps = random_steps([40, 1, 33, 60], sensors=7)
     model = random_predictor(7, "attention", hidden, head)
     assert_matches_cell(FusedScan(cpu), model, steps, np.arange(len(steps.time)))
+
+
+@pytest.mark.parametrize("scan", [FusedScan(cpu), MaskedScan()], ids=["fused", "masked"])
+@pytest.mark.parametrize("room", [int, next_size])
+def test_a_scan_gives_an_ordered_cells_outputs_with_scatter_and_acuity(scan, room):
+    steps = random_steps([12, 1, 20, 7], scatter=0.3)
+    room = room if isinstance(scan, FusedScan) else int
+    assert_matches_cell(scan, random_predictor(**ORDERED), steps, np.arange(0, 40, 3), room=room)
 
 
 def test_tied_maxima_share_their_gradient_as_in_torch():

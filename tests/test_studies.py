@@ -126,6 +126,7 @@ def test_imputation_fills_gaps_from_the_same_stay_only(how, expected):
         bounds,
         np.zeros(2, np.int32),
         np.float32([2, 8]),
+        np.zeros(2, np.float32),
     )
     assert imputed(steps, how, np.array([9])).value.tolist() == expected
 

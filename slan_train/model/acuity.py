@@ -68,7 +68,7 @@ class Acuity(nn.Module):
         onset, slope = self.onset, self.slope
         if sensor is not None:
             onset, slope = onset.index_select(0, sensor), slope.index_select(0, sensor)
-        high, low = ((sides - onset) * slope).clamp(0, _GREATEST_SEVERITY).unbind(-1)
+        high, low = ((sides - onset) * slope).clamp(0.0, _GREATEST_SEVERITY).unbind(-1)
         return torch.maximum(high, low)
 
     def by_group(self, severity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
