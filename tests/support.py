@@ -25,7 +25,7 @@ from slan_train.settings import make_settings
 
 INPUTS = Path(__file__).parent / "inputs"
 GRUS = ["gru-d", "gru-mean", "gru-forward", "gru-simple"]
-ORDERED = {"ordered": 0.75, "acuity": 0.5, "tails": True}
+ORDERED = {"ordered": 0.75, "acuity": 0.5, "tails": True, "statistics": True}
 SMALL = {"hidden": 16, "head_width": 16}
 
 

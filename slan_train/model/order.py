@@ -9,8 +9,9 @@ The cell's equations stay as they are. Its units are split in two:
   takes features and ordered units with weights that are not negative.
 
 Each feature grows as a reading gets worse, so by induction every ordered unit does, through the
-mean or the maximum that makes the summary, and through a head whose paths from them all rise.
-Training puts the weights back within these bounds after every step.
+mean or the maximum that makes the summary, and through a head whose paths from them all rise, as do
+its paths from the running statistics of ordered sensors. Training puts the weights back within
+these bounds after every step.
 """
 
 import itertools
@@ -29,17 +30,24 @@ _CANDIDATE = 3
 
 class OrderBounds:
     def __init__(
-        self, cell: SlanCell, head: Head, ordered_sensors: list[bool], units: int, outputs: int
+        self,
+        cell: SlanCell,
+        head: Head,
+        ordered_sensors: list[bool],
+        units: int,
+        outputs: int,
+        ordered_statistics: slice,
     ) -> None:
         """The first `units` of each sensor are ordered, and the head's first `outputs` keep order.
 
-        `ordered_sensors` [S] marks the sensors that have a worse side.
+        `ordered_sensors` [S] marks the sensors that have a worse side, and `ordered_statistics`
+        are those of such a sensor that rise with its scores.
         """
         self._cell, self._units = cell, units
         self._time_size = cell.time2vec.shape[2]
         self._bounds: dict[Tensor, Tensor] = {}
         self._bound_cell(cell, ordered_sensors)
-        self._bound_head(head, outputs)
+        self._bound_head(head, outputs, ordered_sensors, ordered_statistics)
 
     def _bound_cell(self, cell: SlanCell, ordered_sensors: list[bool]) -> None:
         ordered, free = slice(self._units), slice(self._units, None)
@@ -54,16 +62,24 @@ class OrderBounds:
             _set(from_features[sensor, :, _CANDIDATE, ordered], _RISING)
             _set(decay[sensor, :, :, free], _ZERO)
 
-    def _bound_head(self, head: Head, outputs: int) -> None:
+    def _bound_head(
+        self, head: Head, outputs: int, ordered_sensors: list[bool], statistics: slice
+    ) -> None:
         """Half of the hidden layer falls and is subtracted, so the risk can bend either way."""
         has_hidden_layer = isinstance(head.rest, torch.nn.Sequential)
         rising = slice(0, None, 2) if has_hidden_layer else slice(outputs)
         falling = slice(1, None, 2) if has_hidden_layer else slice(0)
-        for weight in (head.summary, head.local):
-            if weight is not None:
-                from_ordered = self._unbounded(weight)[..., : self._units, :, :]
-                _set(from_ordered[..., rising, :], _RISING)
-                _set(from_ordered[..., falling, :], _FALLING)
+        from_ordered = [
+            self._unbounded(weight)[..., : self._units, :, :]
+            for weight in (head.summary, head.local)
+            if weight is not None
+        ]
+        if head.statistics is not None:
+            by_sensor = self._unbounded(head.statistics)[:, statistics]
+            from_ordered += itertools.compress(by_sensor, ordered_sensors)
+        for bounds in from_ordered:
+            _set(bounds[..., rising, :], _RISING)
+            _set(bounds[..., falling, :], _FALLING)
         for weight in head.rest.parameters():
             if weight.ndim == 2:
                 to_outputs = self._unbounded(weight)[:outputs]

@@ -12,7 +12,7 @@ from slan_runtime.inference.manifest import SCATTER
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.labels import Task
 
-from . import encoders
+from . import encoders, statistics
 from .acuity import Acuity
 from .cell import WINDOW, Aggregation, SlanCell
 from .gru import GruCell, Variant
@@ -40,6 +40,8 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The share of each sensor's units that rise as it gets worse; see order.py."""
     acuity: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0
     """What a value at its critical limit adds to the logit; see acuity.py."""
+    statistics: bool = False
+    """Whether the head reads running statistics beside the memories; see statistics.py."""
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
     arch: Literal["slan", Variant, encoders.Name] = "slan"
 
@@ -47,6 +49,10 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def streams(self) -> bool:
         """Whether it is a cell, which takes a step at a time and so can be exported."""
         return self.arch not in encoders.ENCODERS
+
+    @property
+    def has_statistics(self) -> bool:
+        return self.statistics and self.arch == "slan" and self.head != "global"
 
     @property
     def ordered_units(self) -> int:
@@ -71,7 +77,8 @@ class Network(nn.Module):
         else:
             self.cell = encoders.ENCODERS[shape.arch](sensors, shape.hidden)
         reads = shape.head if shape.arch == "slan" else "global"
-        self.head = Head(sensors, shape.hidden, static, reads, shape.head_width, outputs)
+        beside = statistics.SIZE if shape.has_statistics else 0
+        self.head = Head(sensors, shape.hidden, static, reads, shape.head_width, outputs, beside)
 
 
 class Predictor(nn.Module):
@@ -98,6 +105,8 @@ class Predictor(nn.Module):
             if self.ordered_units
             else SeriesFeatures(scaling, shape.thresholds)
         )
+        scores = 2 if self.ordered_units else 1
+        self.statistics = statistics.RunningStatistics(scores) if shape.has_statistics else None
         has_limits = any(sensor.critical for sensor in schema.series)
         self.acuity = Acuity(schema, shape.acuity) if shape.acuity and has_limits else None
         healthiest = torch.tensor(schema.healthiest[: self.sensors]).nan_to_num()
@@ -133,7 +142,12 @@ class Predictor(nn.Module):
             return None
         assert isinstance(network.cell, SlanCell), "only a SLAN has ordered units"
         return OrderBounds(
-            network.cell, network.head, self.ordered_sensors, self.ordered_units, self.width
+            network.cell,
+            network.head,
+            self.ordered_sensors,
+            self.ordered_units,
+            self.width,
+            self.statistics.of_scores if self.statistics else slice(0),
         )
 
     def new_state(self, batch: int) -> dict[str, Tensor]:
@@ -143,6 +157,8 @@ class Predictor(nn.Module):
         for number, member in enumerate(self.members):
             state[f"memory_{number}"] = like.new_zeros(batch, *member.cell.memory_shape)
             state[f"summary_{number}"] = like.new_zeros(batch, self.hidden)
+        if self.statistics:
+            state["sums"] = like.new_zeros(batch, self.sensors, *self.statistics.shape)
         if self.acuity:
             state["severity"] = like.new_zeros(batch, self.acuity.groups)
         if self.reads_sides:
@@ -186,12 +202,19 @@ class Predictor(nn.Module):
         delta = self.delta(delay)
         facts = self.static(static) if self.static.size else static
 
+        running = None
+        if self.statistics:
+            sums = before["sums"] * self.statistics.kept(delta) + self.statistics.terms(x)
+            after["sums"] = torch.where(mask[..., None, None], sums, before["sums"])
+            running = self.statistics(after["sums"])
+
         logits = []
         for number, member in enumerate(self.members):
             memory, summary = f"memory_{number}", f"summary_{number}"
             h, c = member.cell(x, delta, mask, before[memory], before[summary])
             after |= {memory: h, summary: c}
-            logits.append(member.head(member.head.read_memories(h), c, facts)[:, : self.width])
+            local = member.head.read_memories(h, running)
+            logits.append(member.head(local, c, facts)[:, : self.width])
         if self.acuity:
             fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), mask.to(x.dtype))
             after["severity"] = torch.where(is_new, fresh, before["severity"])

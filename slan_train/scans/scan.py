@@ -16,6 +16,7 @@ from ..model.cell import SlanCell
 from ..model.encoders import Encoder, Readings
 from ..model.gru import GruCell
 from ..model.predictor import Network, Predictor
+from ..model.statistics import RunningStatistics
 from .fused import FusedScan
 from .gru import hidden_states
 from .masked import MaskedScan
@@ -30,8 +31,8 @@ class Scan(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """From x [N, F] and Δ [N]: h [V, H] of the visible rows, and c [Q, H] of the read steps."""
 
-    def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
-        """Each row of x [N, K] times its sensor's matrix in weight [S, K, O]."""
+    def per_sensor(self, x: Tensor, data: Tensor | None, weight: Tensor, groups: Groups) -> Tensor:
+        """Each row of x, and of `data` beside it, times its sensor's matrix in weight [S, K, O]."""
 
 
 def scan_for(device: torch.device) -> Scan:
@@ -66,11 +67,19 @@ def logits(
     x = model.series(sides if model.ordered_units else values, batch.sensor, noise)
     local = None
     if isinstance(cell, SlanCell):
-        h, c = scan.memories(cell, x, model.delta(batch.delay), batch)
+        delta = model.delta(batch.delay)
+        h, c = scan.memories(cell, x, delta, batch)
         if head.local is not None:
-            h = h * keep(batch.visible) if keep else h
             groups = Groups(batch.visible_order, batch.visible_bounds)
-            local = _held(scan.per_sensor(h, head.local, groups), batch)
+            weight, running = head.local, None
+            if model.statistics and head.statistics is not None:
+                weight = torch.cat([weight, head.statistics], 1)
+                running = _running(model.statistics, x, delta, batch)
+            if keep:
+                dropout = keep(batch.visible)
+                h = h * dropout
+                running = None if running is None else running * _widened(dropout, running.shape[1])
+            local = _held(scan.per_sensor(h, running, weight, groups), batch)
     else:
         score = x[:, 0]
         if isinstance(cell, GruCell):
@@ -84,6 +93,29 @@ def logits(
         return learned
     added = model.acuity(_latest_severity(model.acuity, sides, batch))
     return learned + pad(added.expand(-1, model.width), (0, learned.shape[1] - model.width))
+
+
+def _widened(dropout: Tensor, width: int) -> Tensor:
+    """[n, H] cut or repeated to [n, width]."""
+    hidden = dropout.shape[1]
+    return (dropout if width <= hidden else dropout.tile(-(-width // hidden)))[:, :width]
+
+
+def _running(statistics: RunningStatistics, x: Tensor, delta: Tensor, batch: Packed) -> Tensor:
+    """[V, K] at the visible rows. Each pass doubles the number of earlier rows in a row's sums."""
+    order = batch.by_sensor.long()
+    goes_on = (batch.previous >= 0)[:, None, None]
+    kept = (statistics.kept(delta) * goes_on).index_select(0, order).permute(1, 2, 0).contiguous()
+    sums = statistics.terms(x.index_select(0, order)).permute(1, 2, 0) + torch.zeros_like(kept)
+    sums = sums.contiguous()
+    for doubling in range(len(batch.time).bit_length()):
+        if kept.is_cpu and not kept.any():  # On a GPU, asking would cost more than going on.
+            break
+        reach = 1 << doubling
+        sums[..., reach:] += kept[..., reach:] * sums[..., :-reach]
+        kept[..., reach:] = kept[..., reach:] * kept[..., :-reach]
+    place = torch.zeros_like(order).index_copy_(0, order, torch.arange(len(order), device=x.device))
+    return statistics(sums.index_select(2, place.index_select(0, batch.visible)).permute(2, 0, 1))
 
 
 def _latest_severity(acuity: Acuity, sides: Tensor, batch: Packed) -> Tensor:

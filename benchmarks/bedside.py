@@ -1,0 +1,174 @@
+"""The bedside figures of docs/results.md: crises, explanations, and other hospitals' patients.
+
+python benchmarks/bedside.py [--model FILE] crises explanations eicu rolling
+"""
+
+import argparse
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from accuracy import slan
+
+import slan_runtime
+from slan_runtime.readers.splitting import split_labels
+from slan_runtime.readers.tables import Reader
+from slan_runtime.schema.sensors import icu_schema
+from slan_runtime.timeline.account import Account
+from slan_runtime.timeline.clock import HOUR, NEVER
+from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.splits import Split, SplitRule
+
+DATA = Path(os.environ["SLAN_DATA"])
+EICU = DATA / "eicu-demo"
+STAYS = 200
+NORMAL = {"HR": 78, "SysABP": 122, "DiasABP": 68, "MAP": 85}
+COLLAPSES = {
+    "HR 168 with 52/28": {"HR": 168, "SysABP": 52, "DiasABP": 28, "MAP": 36},
+    "an arrest": {"HR": 0, "SysABP": 20, "DiasABP": 12, "MAP": 15},
+}
+
+
+def test_stays(hours):
+    """The first hours of some of PhysioNet 2012's test stays, as a user's table."""
+    records = Reader(icu_schema(), Account()).records(DATA / "physionet2012")
+    cohort = records.cohort(icu_schema(), Account())
+    labels = records.labels.attach(cohort, records.labels.split, Account())
+    rows = resolve(cohort.measurements, cohort.schema)
+    chosen = labels.stay[labels.split == Split.TEST][:STAYS]
+    rows = rows[np.isin(rows.stay, chosen) & (rows.time < hours * HOUR)]
+    sensor = np.array(cohort.schema.names)[rows.sensor]
+    columns = {"patient": rows.stay, "time": rows.time / HOUR, "sensor": sensor}
+    return pd.DataFrame(columns | {"value": rows.value})
+
+
+def added(stays, times, values):
+    """Every stay with these values at these times too."""
+    index = pd.MultiIndex.from_product(
+        [stays["patient"].unique(), times, values], names=["patient", "time", "sensor"]
+    )
+    rows = index.to_frame(index=False)
+    return pd.concat([stays, rows.assign(value=rows["sensor"].map(values))])
+
+
+def crises(model, _):
+    stays = test_stays(24)
+
+    def risk(name, value, times):
+        others = stays[(stays["sensor"] != name) | (stays["time"] < min(times))]
+        return model.score(added(others, times, {name: value}), last=True)["risk"]
+
+    spans = {"one reading": [24.5], "3 h": [24.5, 25.5, 26.5], "the stay": np.arange(27.0)}
+    shares = {}
+    for sensor in filter(lambda known: model.schema.find(known.name), icu_schema().series):
+        for span, times in spans.items():
+            for limit in sensor.critical.values():
+                # Anywhere in the normal range, and not only its middle, must score lower.
+                critical = risk(sensor.name, limit, times)
+                for normal in np.linspace(*sensor.normal, 5)[1:4]:
+                    lower = critical < risk(sensor.name, normal, times) - 1e-5
+                    shares[f"{sensor.name} {limit:g} against {normal:g}, {span}"] = lower.mean()
+    worst = max(shares, key=shares.get)
+    print(f"Of {len(shares)} crises, the worst scores lower in {shares[worst]:.1%}: {worst}")
+
+    minutes = 24 + np.arange(60) / 60
+    for name, values in COLLAPSES.items():
+        calm = added(stays, minutes[:54], NORMAL)
+        results = [
+            model.score(added(calm, minutes[54:n], values), last=True) for n in range(54, 61)
+        ]
+        was_calm = results[0]["alert"] != "high"
+        print(f"{name} from minute 54, in {was_calm.sum()} stays that were not high:")
+        for count, result in enumerate(results):
+            high = (result["alert"][was_calm] == "high").mean()
+            median = result["risk"][was_calm].median()
+            print(f"  after {count} readings: high in {high:.0%}, median risk {median:.1%}")
+    arrest = added(stays, [24.5, 25.5, 26.5], {"HR": 0, "MAP": 15})
+    print(
+        f"Three hours of arrest: median risk {model.score(arrest, last=True)['risk'].median():.0%}"
+    )
+
+
+def explanations(model, _):
+    stays = test_stays(49)
+    known = {sensor.name: sensor for sensor in icu_schema().series if sensor.worse}
+    rows = stays[stays["sensor"].isin(known)]
+    abnormal = rows.groupby(["patient", "sensor"])["value"].apply(
+        lambda values: known[values.name[1]].is_abnormal(values).all()
+    )
+    effects = model.explain(stays).astype({"patient": int}).set_index(["patient", "sensor"])
+    effect = effects["effect"][abnormal.index[abnormal]]
+    print(f"Of {len(effect)} inputs abnormal throughout, {(effect <= -0.01).mean():.1%} lower it.")
+
+
+def eicu(_, file):
+    """Deaths in the unit come from one task, and those who left hospital alive from the other."""
+    hospital, unit = (
+        json.loads(slan("evaluate", EICU, "--model", file, "--task", task, "--format", "json"))
+        for task in ("mortality", "icu-mortality")
+    )
+    for survivors, deaths in zip(
+        hospital["by_event"]["alerts"], unit["by_event"]["alerts"], strict=True
+    ):
+        print(
+            f"{deaths['name']}: {deaths['caught']} of {deaths['events']} deaths in the unit, lead "
+            f"{deaths['lead_hours'][1]:.1f} h; {survivors['hours_under_alert']:.2%} of survivors' "
+            f"hours; {survivors['per_100_patient_days']:.0f} per 100 patient-days"
+        )
+    print("AUROC by hour:", {row["hour"]: round(row["auroc"], 4) for row in hospital["by_hour"]})
+    print("For death within 24 h, in hospital:", hospital["by_event"]["auroc_ahead"])
+    print("For death within 24 h, in the unit:", unit["by_event"]["auroc_ahead"])
+    print("Existing scores:", hospital["compared"], hospital["order"], sep="\n")
+
+
+def rolling(*_):
+    """`--horizon 24` beside a table with a label for every hour, made by hand, on one split."""
+    records = Reader(icu_schema(), Account()).records(EICU)
+    cohort = records.cohort(icu_schema(), Account())
+    labels = records.labels.attach(cohort, split_labels(records, SplitRule()), Account())
+    hourly = pd.DataFrame(
+        (
+            cohort.stays.patient[stay],
+            cohort.stays.name[stay],
+            hour,
+            event != NEVER and died and event <= (hour + 24) * HOUR,
+            Split(split).name,
+        )
+        for stay, event, died, split in zip(
+            labels.stay, labels.event, labels.value[:, 0] == 1, labels.split, strict=True
+        )
+        for hour in range(1, int(np.ceil(min(cohort.stays.length[stay], event) / HOUR)))
+    ).set_axis(["patient", "stay", "time", "death", "split"], axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        hourly.astype({"death": int}).to_csv(table := Path(folder, "hourly.csv"), index=False)
+        ways = {"--horizon 24": ((), ("--horizon", 24)), "by hand": (("--labels", table), ())}
+        for name, (given, options) in ways.items():
+            figures = []
+            for seed in (2024, 2025, 2026):
+                run, file = Path(folder, f"{len(given)}-{seed}"), Path(folder, "model.onnx")
+                slan("train", EICU, *given, *options, "--seed", seed, "--out", run)
+                slan("export", run, "--out", file)
+                result = json.loads(
+                    slan("evaluate", EICU, *given, "--model", file, "--format", "json")
+                )
+                figures.append([100 * result["auroc"], 100 * result["auprc"], result["events"]])
+            print(
+                f"{name}: AUROC, AUPRC, events", np.mean(figures, 0).round(1), figures, flush=True
+            )
+
+
+def main():
+    parts = {part.__name__: part for part in (crises, explanations, eicu, rolling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="physionet2012")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](slan_runtime.load(options.model), options.model)
+
+
+if __name__ == "__main__":
+    main()
