@@ -49,6 +49,7 @@ def _fill(
             )
     static[bounds[:-1]] = np.nan
     values = _typical(model.series.scaling, len(mask), random)
+    values += np.array([0 if sensor.learned else sensor.mid_normal for sensor in schema.series])
     sensors = mask.nonzero()[1].astype(np.int32)
     return Steps(
         bounds,

@@ -134,3 +134,21 @@ def test_a_late_result_gets_a_row_when_it_arrives_and_none_before(shipped):
     assert result["risk"][:3].tolist() == pytest.approx(shipped.score(rows[:-1])["risk"].tolist())
     in_place = shipped.score(rows.drop(columns="available"), last=True)
     assert result["risk"][3] == pytest.approx(in_place["risk"][0], abs=1e-6)
+
+
+def test_an_oximeter_counts_by_its_critical_values_though_the_training_data_had_none(shipped):
+    without = monitored(shipped, 70, {})[-1]
+    good, bad = (
+        monitored(shipped, 70, dict.fromkeys(range(60, 70), NORMAL | {"SpO2": value}))[-1]
+        for value in (97, 70)
+    )
+    assert good.risk == pytest.approx(without.risk, abs=1e-6)
+    assert (bad.alert, bad.rule) == ("high", "Critical SpO2")
+    assert bad.risk > good.risk
+
+
+def test_a_likely_death_does_not_wait_for_more_sensors(shipped):
+    patient = shipped.admit(0, Age=90)
+    assert patient.update(0.5, {"HR": 120}).alert == "none"
+    result = [patient.update(hour, {"GCS": 3, "Lactate": 20, "pH": 6.8}) for hour in (1, 2)][-1]
+    assert (result.status, result.alert, result.rule) == ("insufficient_data", "high", "")

@@ -87,7 +87,7 @@ def one_hour_each(risk, outcome):
     return examples, risk, Hourly(examples, risk, np.zeros(len(risk), bool))
 
 
-@pytest.mark.parametrize(("budget", "expected"), [(None, 0.475), (1, 0.495), (20, 0.4)])
+@pytest.mark.parametrize(("budget", "expected"), [(None, 0.48), (1, 0.495), (20, 0.4)])
 def test_the_high_alert_keeps_to_its_budget(budget, expected):
     risk = np.concatenate([np.linspace(0, 0.5, 1000), np.linspace(0.3, 0.6, 100)])
     watch, high = choose_alerts(*one_hour_each(risk, [0] * 1000 + [1] * 100), budget)

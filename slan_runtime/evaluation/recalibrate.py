@@ -52,7 +52,7 @@ def recalibrate(
         hours = card.task.examples(site.cohort, labels, card.task.every_hour)
         bedside = site.cohort.in_one_pass(hours, model.resolution)
         shown, logit = assess(model.session, hours, bedside)
-        alerting = meaningful(card, risk(logit)[:, 0], shown.sensors_seen)
+        alerting = meaningful(card.fewest_sensors, risk(logit)[:, 0], shown.sensors_seen)
         hourly = Hourly(hours, alerting, bedside.crisis != "")
         alerts = choose_alerts(fitting.examples, risk(fitting.logit)[:, 0], hourly, budget)
         calibration = replace(calibration, alerts=alerts)

@@ -13,7 +13,7 @@ from ..timeline.labels import Examples
 from .metrics import beats_chance
 
 _SENSITIVITIES = {Level.WATCH: 0.8, Level.HIGH: 0.5}
-DEFAULT_BUDGET = 5.0
+DEFAULT_BUDGET = 4.0
 """The percentage of hours under `high` that is allowed where the outcome does not follow."""
 _GRID = 10_000
 """Thresholds are whole numbers of ten-thousandths, so that a file holds no patient's own risk."""

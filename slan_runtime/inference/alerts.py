@@ -15,6 +15,8 @@ from .card import Alert, Card
 
 MARGIN = 0.8
 """An alert of the step before holds until the risk is below this share of its threshold."""
+LIKELY = 0.5
+"""From this risk on, an alert does not wait for more sensors to be measured."""
 
 
 class Status(enum.IntEnum):
@@ -41,9 +43,9 @@ def status(card: Card, time: Any, sensors_seen: Any) -> Any:
     return _where(sensors_seen < card.fewest_sensors, Status.INSUFFICIENT_DATA, past_window * 1)
 
 
-def meaningful(card: Card, risk: Any, sensors_seen: Any) -> Any:
-    """The risk, or NaN where too few sensors have been measured for it to raise an alert."""
-    return _where(sensors_seen < card.fewest_sensors, np.nan, risk)
+def meaningful(fewest_sensors: int, risk: Any, sensors_seen: Any) -> Any:
+    """The risk, or NaN where it rests on too few sensors to raise an alert."""
+    return _where((sensors_seen < fewest_sensors) & (risk < LIKELY), np.nan, risk)
 
 
 def next_level(alerts: Sequence[Alert], risk: Any, before: Any) -> Any:

@@ -154,7 +154,7 @@ class Course:
 
         risks, card = risk.tolist()[0], session.manifest.card
         spreads = spread[0].tolist()[0] if spread else [0.0] * len(risks)
-        alerting = alerts.meaningful(card, risks[0], seen.bit_count())
+        alerting = alerts.meaningful(card.fewest_sensors, risks[0], seen.bit_count())
         level = alerts.next_level(card.calibration.alerts, alerting, before.level)
         return Cursor(
             number,

@@ -97,7 +97,7 @@ def assess(session: Session, moments: Moments, bedside: Bedside) -> tuple[Risks,
 
 def _levels(card: Card, bedside: Bedside, risk: np.ndarray) -> np.ndarray:
     """The level of each step. A fork's follow on from its trunk's, so those come first."""
-    risk = alerts.meaningful(card, risk, bedside.sensors_seen)
+    risk = alerts.meaningful(card.fewest_sensors, risk, bedside.sensors_seen)
     thresholds, bounds = card.calibration.alerts, bedside.steps.stay_bounds
     levels = alerts.levels_along(thresholds, risk, bounds)
     if (bedside.origin < 0).all():

@@ -50,6 +50,8 @@ class LabelTable:
     """[rows] what a warning earns over silence, under the data set's utility score."""
     withheld: tuple[str, ...] = ()
     """Inputs from which the label derives."""
+    lacking: tuple[str, ...] = ()
+    """Vital signs that every monitor sends, and that the data set left out."""
     outliers: float = 0
     """The share of each sensor's values that the published recipe removes."""
     credit: str = ""

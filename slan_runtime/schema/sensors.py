@@ -58,6 +58,9 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     vital_sign: str = ""
     """What it shows of the circulation or the breathing. A cuff and a line share "pressure"."""
 
+    learned: bool = True
+    """If not, the network never sees it, and it counts only by its critical limits."""
+
     def __post_init__(self) -> None:
         if self.normal and not self.normal[0] <= self.normal[1]:
             raise ValueError(f"the normal range of {self.name} must be [low, high]")

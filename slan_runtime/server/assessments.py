@@ -33,7 +33,7 @@ def risk_assessment(own: views.Detailed, method: str, *, demo: bool) -> dict[str
     if predictions and drivers:
         predictions[list(own.risks.values()).index(own.risk or 0)]["rationale"] = drivers
     if own.alert != NO_ALERT:
-        predictions = predictions or [{"outcome": {"text": own.rule}}]
+        predictions = predictions or [{"outcome": {"text": own.rule or next(iter(own.risks))}}]
         # As text, since FHIR's own code for high means more likely than not.
         predictions[0]["qualitativeRisk"] = {"text": own.alert}
     notes = [

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slan_runtime.evaluation.calibration import calibrate, calibrated, uncalibrated
 from slan_runtime.evaluation.drift import profiles
 from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
+from slan_runtime.inference.alerts import meaningful
 from slan_runtime.inference.card import Calibration, Card, Provenance
 from slan_runtime.timeline.account import listing
 from slan_runtime.timeline.arrays import run_starts
@@ -51,6 +52,11 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         limits += (
             "On validation it ranked no better than chance, so everyone gets one risk of: "
             f"{listing(flat)}.",
+        )
+    if unlearned := [sensor.name for sensor in dataset.schema.series if not sensor.learned]:
+        limits += (
+            f"The training data has no {listing(unlearned)}, so only values near a critical limit "
+            "move the risk or the alert.",
         )
     provenance = Provenance(
         run=run.save_weights(model),
@@ -105,10 +111,11 @@ def _hourly(
     model: Predictor, dataset: Dataset, calibration: Calibration, fewest_sensors: int
 ) -> Hourly:
     examples, bedside = dataset.hourly
-    can_alert = bedside.sensors_seen_then >= fewest_sensors
-    logits = predict(model, model.members, Snapshots(bedside.steps, bedside.step[can_alert]))
+    has_risk = bedside.step >= 0
+    logits = predict(model, model.members, Snapshots(bedside.steps, bedside.step[has_risk]))
     risk = np.full(len(examples), np.nan)
-    risk[can_alert] = calibrated(logits, calibration, dataset.task)[:, 0]
+    risk[has_risk] = calibrated(logits, calibration, dataset.task)[:, 0]
+    risk = meaningful(fewest_sensors, risk, bedside.sensors_seen_then)
     return Hourly(examples, risk, bedside.crisis != "")
 
 

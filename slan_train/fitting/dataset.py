@@ -29,6 +29,7 @@ from slan_runtime.timeline.snapshots import Bedside, Snapshots
 from slan_runtime.timeline.splits import Split, patients_digest, split_digest
 
 from ..settings import Settings
+from .inputs import with_unlearned
 from .material import Material
 from .sampling import default_resolution
 
@@ -101,7 +102,9 @@ def make_dataset(material: Material, settings: Settings) -> Dataset:
     cohort, labels, table, task = material.cohort, material.labels, material.table, material.task
     rolling = material.rolling
     settings = settings.settled(rolling)
-    if not (material.adverse and settings.model.ordered):
+    if material.adverse and settings.model.ordered:
+        cohort = with_unlearned(cohort, table.lacking, settings.data)
+    else:
         unordered = Schema(sensor.without_order() for sensor in cohort.schema.inputs)
         cohort = dataclasses.replace(cohort, schema=unordered)
     parts = {part: labels[labels.split == part] for part in Split}

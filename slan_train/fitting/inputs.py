@@ -1,6 +1,8 @@
 """Which of the data's sensors and static features become inputs."""
 
+import dataclasses
 import fnmatch
+import functools
 import re
 import tomllib
 from collections.abc import Iterable
@@ -20,6 +22,7 @@ from slan_runtime.schema.sensors import (
     with_order_of,
 )
 from slan_runtime.timeline.account import Account, listing
+from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.measurements import Measurements
 
 from ..settings import DataSettings
@@ -30,6 +33,8 @@ _HINDSIGHT = tomllib.loads((files(__package__) / "hindsight.toml").read_text("ut
 
 def known_sensors(settings: DataSettings) -> Schema:
     """The user's definitions, and the package's for every other name."""
+    if not all(sensor.learned for sensor in settings.sensors):
+        raise SlanError("`learned` is not a setting; to leave a sensor out, give --exclude.")
     defined = Schema(with_order_of(icu_schema(), sensor) for sensor in settings.sensors)
     return Schema([*(s for s in icu_schema().inputs if not defined.find(s.name)), *defined.inputs])
 
@@ -37,9 +42,7 @@ def known_sensors(settings: DataSettings) -> Schema:
 def choose_inputs(
     records: Records, training: np.ndarray, settings: DataSettings, account: Account
 ) -> Schema:
-    def wanted(sensor: Sensor) -> bool:
-        return matches(sensor, settings.include or ["*"]) and not matches(sensor, settings.exclude)
-
+    wanted = functools.partial(_is_wanted, settings)
     found = infer_schema(records, training, known_sensors(settings), account, wanted)
     for pattern in (*settings.include, *settings.exclude, *settings.allow):
         if not any(matches(sensor, [pattern]) for sensor in found.inputs):
@@ -71,6 +74,26 @@ def choose_inputs(
         raise SlanError("No input that changes over time is left; a model needs at least one.")
     _note_origins(records, schema, account)
     return schema
+
+
+def _is_wanted(settings: DataSettings, sensor: Sensor) -> bool:
+    return matches(sensor, settings.include or ["*"]) and not matches(sensor, settings.exclude)
+
+
+def with_unlearned(cohort: Cohort, names: Iterable[str], settings: DataSettings) -> Cohort:
+    """With these known sensors as inputs too, so that their critical values count at a bedside."""
+    schema, rows = cohort.schema, cohort.measurements
+    added = [
+        replace(sensor, learned=False)
+        for sensor in known_sensors(settings).series
+        if sensor.name in names and not schema.find(sensor.name) and _is_wanted(settings, sensor)
+    ]
+    if not added:
+        return cohort
+    moved = np.where(rows.sensor < len(schema.series), rows.sensor, rows.sensor + len(added))
+    return dataclasses.replace(
+        cohort, schema=Schema([*schema.inputs, *added]), measurements=rows.replace(sensor=moved)
+    )
 
 
 def _note_origins(records: Records, schema: Schema, account: Account) -> None:

@@ -87,6 +87,7 @@ class Predictor(nn.Module):
     calibration_scale: Tensor
     calibration_shift: Tensor
     healthiest: Tensor
+    learned: Tensor
 
     def __init__(self, schema: Schema, task: Task, shape: Architecture, auxiliary: int = 0) -> None:
         """A head has the task's outputs, then one per auxiliary target, for training only."""
@@ -111,6 +112,9 @@ class Predictor(nn.Module):
         self.acuity = Acuity(schema, shape.acuity) if shape.acuity and has_limits else None
         healthiest = torch.tensor(schema.healthiest[: self.sensors]).nan_to_num()
         self.register_buffer("healthiest", healthiest, persistent=False)
+        learned = [sensor.learned for sensor in schema.series]
+        self.learns_all = all(learned)
+        self.register_buffer("learned", torch.tensor(learned), persistent=False)
         self.static = StaticFeatures(schema.static, shape.scaling)
         sizes = self.sensors, self.series.size, self.static.size
         self.networks = nn.ModuleList(
@@ -191,11 +195,13 @@ class Predictor(nn.Module):
     ) -> tuple[Tensor, ...]:
         """Risk, logit, the spread of an ensemble, and the successor of each state."""
         before = dict(zip(self._state_names, state, strict=True))
-        values = torch.where(mask, values, 0)
+        values, measured = torch.where(mask, values, 0), mask
+        if not self.learns_all:
+            mask = mask & self.learned
         delay = before["delay"] + dt.unsqueeze(-1).double()
         after = {"delay": delay * (~mask).double()}
         if self.reads_sides:
-            scatter = torch.where(mask, before[SCATTER], 0)
+            scatter = torch.where(measured, before[SCATTER], 0)
             sides = self.sides(values, scatter)
             after[SCATTER] = scatter * 0
         x = self.series(sides if self.ordered_units else values)
@@ -216,7 +222,7 @@ class Predictor(nn.Module):
             local = member.head.read_memories(h, running)
             logits.append(member.head(local, c, facts)[:, : self.width])
         if self.acuity:
-            fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), mask.to(x.dtype))
+            fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), measured.to(x.dtype))
             after["severity"] = torch.where(is_new, fresh, before["severity"])
             added = self.acuity(after["severity"])
             logits = [logit + added for logit in logits]

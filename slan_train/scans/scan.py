@@ -71,7 +71,8 @@ def logits(
         h, c = scan.memories(cell, x, delta, batch)
         if head.local is not None:
             groups = Groups(batch.visible_order, batch.visible_bounds)
-            weight, running = head.local, None
+            weight: Tensor = head.local
+            running = None
             if model.statistics and head.statistics is not None:
                 weight = torch.cat([weight, head.statistics], 1)
                 running = _running(model.statistics, x, delta, batch)

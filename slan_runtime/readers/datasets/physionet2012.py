@@ -77,6 +77,7 @@ class PhysioNet2012(Adapter):
             table,
             followed=_SHORTEST_STAY,
             auxiliary=_auxiliary_targets(table.sheet),
+            lacking=("SpO2",),
             withheld=("ICUType",) * bool(_UNITS.keys() & table.columns),
         )
 
