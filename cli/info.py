@@ -11,7 +11,7 @@ def info(
     import msgspec
 
     import slan_runtime
-    from slan_runtime.inference.card import KEEPS_ORDER, describe_steps
+    from slan_runtime.inference.card import describe_steps
 
     loaded = slan_runtime.load(model, "cpu")
     card, origin = loaded.card, loaded.card.provenance
@@ -29,7 +29,6 @@ def info(
         *([f"Data: {origin.credit}."] if origin.credit else []),
         *card.cohort.lines(),
         *card.result_lines(),
-        *([KEEPS_ORDER] if card.keeps_order else []),
         *card.limits,
         f"Digest: {loaded.session.digest}",
     ]

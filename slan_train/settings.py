@@ -75,6 +75,9 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     last_hour_share: Share = 1
     """Of the loss. The rest is spread evenly over the window."""
     auxiliary_weight: NotNegative = 0
+    twins: NotNegative = 0
+    """Pairs per training stay and epoch from which the order is learnt; see twins.py."""
+    twin_weight: NotNegative = 0
     dropout: Chance = 0
     noise: NotNegative = 0
     """Added to each reading's score, as `offset` is to all of one sensor's in one stay."""

@@ -25,7 +25,7 @@ from slan_train.settings import make_settings
 
 INPUTS = Path(__file__).parent / "inputs"
 GRUS = ["gru-d", "gru-mean", "gru-forward", "gru-simple"]
-ORDERED = {"ordered": 0.75, "acuity": 0.5, "tails": True, "statistics": True}
+ORDERED = {"ordered": True, "acuity": 0.5, "tails": True}
 SMALL = {"hidden": 16, "head_width": 16}
 
 
@@ -131,7 +131,6 @@ def random_predictor(sensors=5, aggregation="mean", hidden=16, head="both", seed
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
-    model.schema = schema
     return model
 
 

@@ -93,9 +93,7 @@ def test_what_lies_under_the_mask_reaches_no_output_gradient_or_memory(cell, mas
     results = step(hidden_value)
     for actual, expected in zip(results, step(0.0), strict=True):
         assert torch.equal(actual, expected)
-    for name, before, after in zip(model.new_state(2), state, results[2:], strict=False):
-        if name in ("memory_0", "sums"):
-            assert torch.equal(after[~mask], before[~mask])
+    assert torch.equal(results[3][~mask], state[1][~mask])
 
 
 @pytest.mark.parametrize("cell", CELLS, ids=str)

@@ -6,68 +6,94 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import (
-    INPUTS,
-    ORDERED,
-    SMALL,
-    Quiet,
-    dataset_of,
-    random_predictor,
-    save,
-    slan,
-    train_run,
-)
+from support import INPUTS, SMALL, Quiet, dataset_of, random_steps, save, slan, train_run
 
 import slan_runtime
 from slan_export.export import export
-from slan_export.parity import Reference
 from slan_runtime import SlanError
-from slan_runtime.inference.batches import run_steps
 from slan_runtime.inference.tally import Reading, as_measurements
-from slan_runtime.schema.sensors import icu_schema
+from slan_runtime.schema.sensors import Schema, icu_schema
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.clock import HOUR, MINUTE
 from slan_runtime.timeline.steps import build_steps
+from slan_train.fitting.twins import draw_twins
 
 CLEAN = pd.read_csv(INPUTS / "clean.csv")
 
 
+@pytest.fixture(scope="module")
+def simulated(cohort):
+    """Each patient's rows."""
+    rows = pd.read_csv(cohort / "measurements.csv").groupby("patient")
+    return {patient: stay.drop(columns="patient") for patient, stay in rows}
+
+
 @given(
-    readings=st.dictionaries(
-        st.tuples(
-            st.integers(0, 20) | st.integers(50, 70) | st.integers(0, 6000), st.integers(0, 4)
-        ),
-        st.tuples(st.floats(-4, 4, width=32), st.sampled_from([0, 0, 0.01, 0.5, 3, 1000])),
+    st.dictionaries(
+        st.integers(0, 20) | st.integers(50, 70) | st.integers(0, 300),
+        st.tuples(st.integers(20, 200), st.sampled_from([0, 0, 1, 20])),
         min_size=1,
-        max_size=60,
-    ),
-    shape=st.sampled_from([{}, {"aggregation": "max"}, {"head_width": 0}, {"head": "local"}]),
-    seed=st.integers(0, 9),
+    )
 )
-def test_any_weights_within_the_bounds_keep_the_order_at_every_step(readings, shape, seed):
-    model = random_predictor(seed=seed, **ORDERED, **shape)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter *= 1 + seed / 3
-    model.order_bounds(model.members[0]).impose()
+def test_a_reading_further_from_normal_never_brings_a_step_closer_to_it(readings):
+    schema = icu_schema()
+    sensor = schema.names.index("HR")
+    healthiest = schema.healthiest[sensor]
 
-    def worsened(index, value, by):
-        sensor = model.schema.series[index]
-        if sensor.worse == "both":
-            return value + np.sign(value - sensor.healthiest) * by
-        return value + {"high": by, "low": -by, None: 0}[sensor.worse]
-
-    def logits(scale):
+    def distances(scale):
         rows = as_measurements(
-            Reading(minute * MINUTE, sensor, worsened(sensor, value, scale * by), 0, 0)
-            for (minute, sensor), (value, by) in sorted(readings.items())
+            Reading(minute * MINUTE, sensor, value + np.sign(value - healthiest) * scale * by, 0, 0)
+            for minute, (value, by) in sorted(readings.items())
         )
-        return run_steps(Reference(model), build_steps(rows, 1, model.schema, HOUR))["logit"]
+        steps = build_steps(rows, 1, schema, HOUR)
+        offset = steps.value - healthiest
+        return np.stack([offset.clip(0), (-offset).clip(0)]) + steps.scatter
 
-    assert (logits(1) >= logits(0) - 1e-5).all()
+    assert (distances(1) >= distances(0) - 1e-4).all()
+
+
+@given(seed=st.integers(0, 999))
+def test_twins_differ_only_in_one_sensor_that_is_further_from_normal(seed):
+    schema = Schema(s for s in icu_schema().series if s.name in ("HR", "GCS", "Lactate", "Weight"))
+    steps = random_steps([1, 9, 30], sensors=4, seed=seed)
+    better, worse, margin = draw_twins(steps, schema, 20, np.random.default_rng(seed))
+    differs = better.value != worse.value
+    assert np.array_equal(better.sensor, worse.sensor)
+    assert (margin >= 0).all()
+    for pair in np.unique(better.stay_of_row[differs]):
+        rows = differs & (better.stay_of_row == pair)
+        (index,) = set(better.sensor[rows])
+        sensor = schema.series[index]
+        assert better.step_of_row[rows][-1] == better.stay_bounds[pair + 1] - 1
+        assert sensor.is_abnormal(worse.value[rows]).all()
+        assert sensor.accepts(worse.value[rows]).all()
+        further = abs(worse.value[rows] - sensor.healthiest) - abs(
+            better.value[rows] - sensor.healthiest
+        )
+        assert (further > 0).all()
+
+
+@given(
+    data=st.data(), patient=st.integers(1, 400), until=st.integers(1, 47), span=st.integers(1, 48)
+)
+def test_a_crisis_never_scores_lower_than_normal_readings(
+    shipped, simulated, data, patient, until, span
+):
+    sensor = data.draw(st.sampled_from([s for s in shipped.schema.series if s.critical]))
+    crisis = data.draw(st.sampled_from([*sensor.critical.values()]))
+    stay, times = simulated[f"sim-{patient:04d}"], np.arange(max(until - span, 0), until) + 0.5
+    stay = stay[
+        (stay["time"] < until) & ((stay["sensor"] != sensor.name) | (stay["time"] < times[0] - 0.5))
+    ]
+    sick, well = (
+        shipped.score(
+            pd.concat([stay, pd.DataFrame({"time": times, "sensor": sensor.name, "value": value})])
+        )["risk"].iloc[-1]
+        for value in (crisis, sensor.mid_normal)
+    )
+    assert sick >= well
 
 
 @pytest.mark.parametrize("hours", [[20], [20, 21, 22], range(23)], ids=["once", "3 h", "all along"])
@@ -104,12 +130,12 @@ def test_three_hours_of_arrest_are_a_near_certain_death(shipped):
     assert risks[23] < 0.1 < 0.6 < risks[26]
 
 
-def test_evaluation_reports_how_often_a_model_breaks_the_order(cohort, model_file, tmp_path):
+def test_evaluation_reports_how_often_a_model_breaks_the_order(cohort, tmp_path):
     def order(file, *options):
         data = cohort / "measurements.csv", "--labels", cohort / "labels.csv", "--split", "all"
         return slan("evaluate", *data, "--model", file, *options).out
 
-    assert json.loads(order(model_file, "--format", "json"))["order"]["worst"]["share"] == 0
+    assert json.loads(order("physionet2012", "--format", "json"))["order"]["worst"]["share"] <= 0.02
     unordered = Path(__file__).parent / "format-1" / "model.onnx"
     assert json.loads(order(unordered, "--format", "json"))["order"]["worst"]["share"] > 0.5
     assert "Sicker looked safer" in order(unordered, "--report", tmp_path / "card.html")
@@ -147,7 +173,7 @@ def test_a_users_own_sensor_keeps_an_order_that_the_data_lacks(tmp_path):
         tmp_path / "run",
         model=SMALL,
         data={"sensors": sensors, "adverse": True},
-        training={"epochs": 5},
+        training={"epochs": 12},
     )
     export(run, tmp_path / "m.onnx")
     probe = pd.DataFrame(

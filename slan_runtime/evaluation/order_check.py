@@ -7,7 +7,7 @@ import numpy as np
 from ..inference.batches import run_steps
 from ..inference.session import TOLERANCE, Session
 from ..inference.what_if import Edits, risks_after
-from ..schema.sensors import Sensor, Side, icu_schema, with_order_of
+from ..schema.sensors import icu_schema, with_order_of
 from ..timeline.steps import Steps
 from .results import Result
 
@@ -21,7 +21,7 @@ def check_order(session: Session, steps: Steps) -> Result | None:
     card = session.manifest.card
     sensors = [with_order_of(icu_schema(), sensor) for sensor in session.schema.series]
     crises = [
-        (index, _crisis_value(sensor, side), sensor.mid_normal)
+        (index, sensor.crisis_value(side), sensor.mid_normal)
         for index, sensor in enumerate(sensors)
         for side in sensor.sides
     ]
@@ -85,12 +85,3 @@ def _with_gaps_as_rows(steps: Steps, sensors: int) -> Steps:
         value=values.ravel(),
         scatter=scatter.ravel(),
     )
-
-
-def _crisis_value(sensor: Sensor, side: Side) -> float:
-    """The critical limit; or lacking one, a possible value that is clearly abnormal."""
-    assert sensor.normal, "a sensor with a worse side has a normal range"
-    low, high = sensor.normal
-    distance = max(high - low, abs(high) / 2) or 1
-    clearly = high + distance if side == "high" else low - distance
-    return float(np.clip(sensor.critical.get(side, clearly), *sensor.range))

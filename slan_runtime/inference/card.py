@@ -7,7 +7,6 @@ from ..timeline.account import listing
 from ..timeline.labels import Task
 from ..timeline.splits import SplitRule
 
-KEEPS_ORDER = "By construction, no reading lowers the risk by moving further to a worse side."
 FEW_EVENTS = 20
 """A figure that rests on fewer stays with the outcome, or without it, is marked as uncertain."""
 
@@ -99,8 +98,6 @@ class Card(msgspec.Struct, frozen=True):
     provenance: Provenance
     adverse: bool = True
     """Whether a sicker patient is more likely to have the outcome."""
-    keeps_order: bool = False
-    """Whether by construction no reading lowers the risk by moving further to a `worse` side."""
 
     def schema(self) -> Schema:
         return Schema(self.sensors, self.lookalikes)

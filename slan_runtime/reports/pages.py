@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import SlanError
 from ..inference.alerts import Level, Status
-from ..inference.card import KEEPS_ORDER, Card
+from ..inference.card import Card
 from ..inference.drivers import recent_hours
 from ..inference.scores import Scores
 from ..limits import REPORT_STAYS
@@ -26,7 +26,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
 _TEMPLATES.filters["short"] = "{:g}".format
-_TEMPLATES.globals.update(Plot=Plot, wording=wording, KEEPS_ORDER=KEEPS_ORDER)
+_TEMPLATES.globals.update(Plot=Plot, wording=wording)
 
 
 def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:

@@ -95,6 +95,14 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         """The middle of the normal range, or NaN."""
         return sum(self.normal) / 2 if self.normal else math.nan
 
+    def crisis_value(self, side: Side) -> float:
+        """The critical limit; or lacking one, a possible value that is clearly abnormal."""
+        assert self.normal, "a sensor with a worse side has a normal range"
+        low, high = self.normal
+        distance = max(high - low, abs(high) / 2) or 1
+        clearly = high + distance if side == "high" else low - distance
+        return float(np.clip(self.critical.get(side, clearly), *self.range))
+
     def is_abnormal(self, value: Any) -> Any:
         """Whether a number, or each of an array, lies beyond normal on a side that is worse."""
         low, high = self.normal or (-math.inf, math.inf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -89,6 +90,17 @@ class Steps:
             self.value[rows],
             self.scatter[rows],
         )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Steps]) -> Steps:
+        """The stays of all parts, in order."""
+        columns = {
+            name: offsets(np.concatenate([np.diff(vars(part)[name]) for part in parts]))
+            if name.endswith("bounds")
+            else np.concatenate([vars(part)[name] for part in parts])
+            for name in cls.__dataclass_fields__
+        }
+        return cls(**columns)
 
     def dense(self, steps: np.ndarray, sensors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """These steps' [len(steps), sensors] values, NaN where unmeasured, mask and scatter."""

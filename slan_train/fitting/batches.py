@@ -1,5 +1,6 @@
 """An epoch's batches."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..settings import TrainingSettings
 from .augment import Recharting
 from .dataset import Dataset
 from .team import ALONE, Team
+from .twins import draw_twins
 
 DROPOUT_MASKS = 4096
 """Rows pick their dropout from this many masks; drawing one each would double an epoch."""
@@ -27,6 +29,9 @@ class Epochs:
         self.refill: Callable[[Steps], Steps] = lambda steps: steps
         """Lets a study fill the gaps in each epoch's steps."""
         self.batches = -(-dataset.stays // settings.batch)
+
+        has_order = any(sensor.worse for sensor in dataset.schema.series)
+        self._pairs_per_batch = math.ceil(settings.twins * settings.batch) if has_order else 0
 
         examples, share = dataset.examples, settings.last_hour_share
         # An example's weight may depend on its hour, but never on how long its record goes on.
@@ -51,21 +56,44 @@ class Epochs:
         size = self._settings.batch
         counts = examples.time >= counts_from[examples.stay]
         read, target, weight = self._targets(np.where(counts, latest_step(steps, examples), -1))
+        per_row = self._perturbations(steps, random)
+        useful = np.diff(np.searchsorted(read, steps.stay_bounds)) > 0
+        useful &= np.diff(steps.step_bounds[steps.stay_bounds]) > 0
+        order = order[useful[order]]
+        batches = np.split(order, np.arange(size, len(order), size)) if len(order) else []
+
+        # Twins follow the real stays, with one logit each and no target.
+        real, pairs, margin = len(steps), self._pairs_per_batch * len(batches), np.empty(0)
+        if pairs:
+            better, worse, margin = draw_twins(steps, self._dataset.schema, pairs, random)
+            alike = self._perturbations(better, random)
+            per_row = {
+                name: np.concatenate([a, alike[name], alike[name]]) for name, a in per_row.items()
+            }
+            steps = Steps.concatenate([steps, better, worse])
+            read = np.append(read, steps.stay_bounds[real + 1 :] - 1)
+            target, weight = padded(target, len(read)), padded(weight, len(read))
         read_bounds = np.searchsorted(read, steps.stay_bounds)
         row_bounds = steps.step_bounds[steps.stay_bounds]
-        per_row = self._perturbations(steps, random)
-        useful = (np.diff(read_bounds) > 0) & (np.diff(row_bounds) > 0)
-        order = order[useful[order]]
-        for start in range(0, len(order), size):
-            stays, share = order[start : start + size][team.rank :: team.size], team.size
-            if not len(stays):  # The others still wait for this process's gradient.
-                stays, share = order[:1], 0
+
+        for number, batch in enumerate(batches):
+            stays, share = batch[team.rank :: team.size], team.size
+            pair = np.arange(number, pairs, len(batches))[team.rank :: team.size]
+            if has_none := not len(stays):  # The others still wait for this process's gradient.
+                stays = order[:1]
+            stays = np.concatenate([stays, real + pair, real + pairs + pair])
             chosen, first, last = steps[stays], read_bounds[stays], read_bounds[stays + 1]
             reads, rows = ranges(first, last), ranges(row_bounds[stays], row_bounds[stays + 1])
             shift = np.repeat(chosen.stay_bounds[:-1] - steps.stay_bounds[stays], last - first)
             arrays = lay_out(chosen, read[reads] + shift, len(self._dataset.schema.series), room)
             arrays["target"] = padded(target[reads], len(arrays["read"]))
-            arrays["weight"] = padded(share * weight[reads], len(arrays["read"]))
+            arrays["weight"] = padded(share * (not has_none) * weight[reads], len(arrays["read"]))
+            if len(pair):
+                arrays["twins"] = np.arange(len(reads) - 2 * len(pair), len(reads))
+                arrays["margin"] = margin[pair]
+                arrays["twin_weight"] = np.full(
+                    1, share * self._settings.twin_weight / self._pairs_per_batch
+                )
             yield arrays | {
                 name: padded(a[rows], len(arrays["value"])) for name, a in per_row.items()
             }

@@ -83,7 +83,6 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         limits=limits,
         provenance=provenance,
         adverse=dataset.adverse,
-        keeps_order=bool(model.ordered_units),
     )
     run.save_split(*dataset.patients)
     run.finish(card)

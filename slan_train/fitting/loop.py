@@ -18,7 +18,7 @@ from ..model.cell import SlanCell
 from ..model.predictor import Network, Predictor
 from ..scans.fused import FusedScan
 from ..scans.packing import Packed, next_size
-from ..scans.scan import logits, predict, scan_for
+from ..scans.scan import learned_logits, predict, scan_for, with_acuity
 from ..scans.transfer import Arrays, Replayed, upload
 from ..settings import TrainingSettings
 from .batches import DROPOUT_MASKS, Epochs
@@ -37,7 +37,9 @@ class _Loss(nn.Module):
     def __init__(self, model: Predictor, network: Network, masks: Tensor) -> None:
         super().__init__()
         self.network, self._masks, self.scan = network, masks, scan_for(model.device)
-        self._logits = functools.partial(logits, model, network)
+        self._learned = functools.partial(learned_logits, model, network)
+        self._with_acuity = functools.partial(with_acuity, model)
+        self._outputs = model.width
         self._classes = model.width * model.exclusive
 
     def forward(
@@ -46,15 +48,25 @@ class _Loss(nn.Module):
         weight: Tensor,
         noise: Tensor | None = None,
         masks: Tensor | None = None,
+        twins: Tensor | None = None,
+        margin: Tensor | None = None,
+        twin_weight: Tensor | None = None,
         **fields: Tensor,
     ) -> Tensor:
         def keep(rows: Tensor) -> Tensor:
             assert masks is not None
             return self._masks.index_select(0, masks.index_select(0, rows % len(masks)))
 
-        predicted = self._logits(
-            Packed(**fields), self.scan, noise, None if masks is None else keep
-        )
+        batch = Packed(**fields)
+        learned = self._learned(batch, self.scan, noise, None if masks is None else keep)
+        loss = self._on_targets(self._with_acuity(learned, batch), target, weight)
+        if twins is None or margin is None or twin_weight is None:
+            return loss
+        # Without the acuity, or the network would learn that it may fall as far as that rises.
+        better, worse = learned.index_select(0, twins)[:, : self._outputs].chunk(2)
+        return loss + (twin_weight * (margin[:, None] + better - worse).relu()).sum()
+
+    def _on_targets(self, predicted: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         if not (classes := self._classes):
             return binary_cross_entropy_with_logits(predicted, target, weight, reduction="sum")
         main = (weight * target)[:, :classes] * predicted[:, :classes].log_softmax(1)
@@ -86,9 +98,6 @@ class Fit:
             np.random.default_rng(settings.seed).random((DROPOUT_MASKS, model.hidden))
             >= settings.dropout
         )
-        self._order = model.order_bounds(self._network)
-        if self._order:
-            self._order.impose()
         loss = _Loss(
             model,
             self._network,
@@ -163,8 +172,6 @@ class Fit:
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
-        if self._order:
-            self._order.impose()
         self._loss += loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -108,12 +108,10 @@ def _order_lines(material: Material, settings: Settings) -> list[str]:
             f"The outcome is not adverse {why}, so a more abnormal reading may lower the risk. "
             "If it is, give --adverse."
         ]
-    effect = (
-        "a more abnormal reading will never lower the risk"
-        if settings.model.ordered_units
-        else "critical values raise the risk, though this architecture cannot keep all in order"
-    )
-    return [f"The outcome is adverse {why}, so {effect}. If it is not, give --no-adverse."]
+    return [
+        f"The outcome is adverse {why}, so the model learns that a more abnormal reading does not "
+        "lower the risk. If it is not, give --no-adverse."
+    ]
 
 
 def new_predictor(dataset: Dataset, steps: Steps, settings: Settings) -> Predictor:

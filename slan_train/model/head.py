@@ -16,16 +16,8 @@ class Head(nn.Module):
     """
 
     def __init__(
-        self,
-        sensors: int,
-        hidden: int,
-        static: int,
-        reads: Reads,
-        width: int,
-        outputs: int,
-        statistics: int = 0,
+        self, sensors: int, hidden: int, static: int, reads: Reads, width: int, outputs: int
     ) -> None:
-        """It reads this many `statistics` of each sensor beside its memory."""
         super().__init__()
         first = width or outputs
         inputs = hidden * ((reads != "local") + sensors * (reads != "global") + bool(static))
@@ -37,20 +29,12 @@ class Head(nn.Module):
         self.local = weight(sensors, hidden) if reads != "global" else None
         self.embedding = nn.Sequential(nn.Linear(static, hidden), nn.ReLU()) if static else None
         self.static = weight(hidden) if static else None
-        self.statistics = (
-            nn.Parameter(torch.zeros(sensors, statistics, first)) if statistics else None
-        )
         self.bias = weight()
         self.rest = nn.Sequential(nn.ReLU(), nn.Linear(width, outputs)) if width else nn.Identity()
 
-    def read_memories(self, h: Tensor, statistics: Tensor | None = None) -> Tensor | None:
-        """The first layer's part for h [B, S, H], and for any statistics [B, S, K]."""
-        if self.local is None:
-            return None
-        total = h.flatten(1) @ self.local.flatten(0, 1)
-        if self.statistics is None or statistics is None:
-            return total
-        return total + statistics.flatten(1) @ self.statistics.flatten(0, 1)
+    def read_memories(self, h: Tensor) -> Tensor | None:
+        """The first layer's part for h [B, S, H]."""
+        return None if self.local is None else h.flatten(1) @ self.local.flatten(0, 1)
 
     def forward(self, local: Tensor | None, c: Tensor, static: Tensor) -> Tensor:
         total: Tensor = self.bias if local is None else self.bias + local

@@ -1,6 +1,5 @@
 """The whole model as one step, from values in their own units to a calibrated risk."""
 
-import math
 from typing import Annotated, Literal, cast
 
 import msgspec
@@ -12,12 +11,11 @@ from slan_runtime.inference.manifest import SCATTER
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.labels import Task
 
-from . import encoders, statistics
+from . import encoders
 from .acuity import Acuity
 from .cell import WINDOW, Aggregation, SlanCell
 from .gru import GruCell, Variant
 from .head import Head, Reads
-from .order import OrderBounds
 from .scaling import Method, OrderedFeatures, Scaling, SeriesFeatures, StaticFeatures
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=1024)]
@@ -36,12 +34,10 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The share of each sensor's units that start as running means."""
     tails: bool = False
     """Whether scores go on rising beyond the training values' extremes."""
-    ordered: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
-    """The share of each sensor's units that rise as it gets worse; see order.py."""
+    ordered: bool = False
+    """Whether, for an adverse outcome, the sensors keep their worse sides and critical limits."""
     acuity: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0
     """What a value at its critical limit adds to the logit; see acuity.py."""
-    statistics: bool = False
-    """Whether the head reads running statistics beside the memories; see statistics.py."""
     members: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
     arch: Literal["slan", Variant, encoders.Name] = "slan"
 
@@ -49,16 +45,6 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def streams(self) -> bool:
         """Whether it is a cell, which takes a step at a time and so can be exported."""
         return self.arch not in encoders.ENCODERS
-
-    @property
-    def has_statistics(self) -> bool:
-        return self.statistics and self.arch == "slan" and self.head != "global"
-
-    @property
-    def ordered_units(self) -> int:
-        """Zero where no order can be kept: attention may turn away from a sicker sensor."""
-        can_keep_order = self.arch == "slan" and self.aggregation != "attention"
-        return math.ceil(self.ordered * self.hidden) if can_keep_order else 0
 
 
 class Network(nn.Module):
@@ -77,8 +63,7 @@ class Network(nn.Module):
         else:
             self.cell = encoders.ENCODERS[shape.arch](sensors, shape.hidden)
         reads = shape.head if shape.arch == "slan" else "global"
-        beside = statistics.SIZE if shape.has_statistics else 0
-        self.head = Head(sensors, shape.hidden, static, reads, shape.head_width, outputs, beside)
+        self.head = Head(sensors, shape.hidden, static, reads, shape.head_width, outputs)
 
 
 class Predictor(nn.Module):
@@ -98,16 +83,13 @@ class Predictor(nn.Module):
             shape.hidden,
         )
         self.width, self.exclusive = len(task.outputs), task.exclusive
-        self.ordered_sensors = [bool(sensor.worse) for sensor in schema.series]
-        self.ordered_units = shape.ordered_units if any(self.ordered_sensors) else 0
+        self.ordered = any(sensor.worse for sensor in schema.series)
         scaling = Scaling(schema.series, shape.scaling, tails=shape.tails)
         self.series = (
             OrderedFeatures(scaling, shape.thresholds, schema.series)
-            if self.ordered_units
+            if self.ordered
             else SeriesFeatures(scaling, shape.thresholds)
         )
-        scores = 2 if self.ordered_units else 1
-        self.statistics = statistics.RunningStatistics(scores) if shape.has_statistics else None
         has_limits = any(sensor.critical for sensor in schema.series)
         self.acuity = Acuity(schema, shape.acuity) if shape.acuity and has_limits else None
         healthiest = torch.tensor(schema.healthiest[: self.sensors]).nan_to_num()
@@ -134,25 +116,11 @@ class Predictor(nn.Module):
 
     @property
     def reads_sides(self) -> bool:
-        return bool(self.ordered_units or self.acuity)
+        return bool(self.ordered or self.acuity)
 
     @property
     def device(self) -> torch.device:
         return self.calibration_scale.device
-
-    def order_bounds(self, network: Network) -> OrderBounds | None:
-        """What a member's weights must stay within, if this model is to keep the order."""
-        if not self.ordered_units:
-            return None
-        assert isinstance(network.cell, SlanCell), "only a SLAN has ordered units"
-        return OrderBounds(
-            network.cell,
-            network.head,
-            self.ordered_sensors,
-            self.ordered_units,
-            self.width,
-            self.statistics.of_scores if self.statistics else slice(0),
-        )
 
     def new_state(self, batch: int) -> dict[str, Tensor]:
         like = self.calibration_scale
@@ -161,8 +129,6 @@ class Predictor(nn.Module):
         for number, member in enumerate(self.members):
             state[f"memory_{number}"] = like.new_zeros(batch, *member.cell.memory_shape)
             state[f"summary_{number}"] = like.new_zeros(batch, self.hidden)
-        if self.statistics:
-            state["sums"] = like.new_zeros(batch, self.sensors, *self.statistics.shape)
         if self.acuity:
             state["severity"] = like.new_zeros(batch, self.acuity.groups)
         if self.reads_sides:
@@ -204,22 +170,16 @@ class Predictor(nn.Module):
             scatter = torch.where(measured, before[SCATTER], 0)
             sides = self.sides(values, scatter)
             after[SCATTER] = scatter * 0
-        x = self.series(sides if self.ordered_units else values)
+        x = self.series(sides if self.ordered else values)
         delta = self.delta(delay)
         facts = self.static(static) if self.static.size else static
-
-        running = None
-        if self.statistics:
-            sums = before["sums"] * self.statistics.kept(delta) + self.statistics.terms(x)
-            after["sums"] = torch.where(mask[..., None, None], sums, before["sums"])
-            running = self.statistics(after["sums"])
 
         logits = []
         for number, member in enumerate(self.members):
             memory, summary = f"memory_{number}", f"summary_{number}"
             h, c = member.cell(x, delta, mask, before[memory], before[summary])
             after |= {memory: h, summary: c}
-            local = member.head.read_memories(h, running)
+            local = member.head.read_memories(h)
             logits.append(member.head(local, c, facts)[:, : self.width])
         if self.acuity:
             fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), measured.to(x.dtype))

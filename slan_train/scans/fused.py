@@ -27,8 +27,8 @@ class FusedScan:
             decay, cell.gates, cell.attention, x, cell.aggregation, batch, self.kernels
         )
 
-    def per_sensor(self, x: Tensor, data: Tensor | None, weight: Tensor, groups: Groups) -> Tensor:
-        return _PerSensor.apply(x, data, weight, groups, self.kernels)
+    def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+        return _PerSensor.apply(x, None, weight, groups, self.kernels)
 
 
 class _PerSensor(torch.autograd.Function):

@@ -30,8 +30,7 @@ class MaskedScan:
             position[batch.read], stay[batch.read]
         ]
 
-    def per_sensor(self, x: Tensor, data: Tensor | None, weight: Tensor, groups: Groups) -> Tensor:
-        x = x if data is None else torch.cat([x, data], 1)
+    def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
         parts = x[groups.rows].split(groups.bounds.diff().tolist())
         products = torch.cat([part @ matrix for part, matrix in zip(parts, weight, strict=True)])
         return products[groups.rows.argsort()]

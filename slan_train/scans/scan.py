@@ -16,7 +16,6 @@ from ..model.cell import SlanCell
 from ..model.encoders import Encoder, Readings
 from ..model.gru import GruCell
 from ..model.predictor import Network, Predictor
-from ..model.statistics import RunningStatistics
 from .fused import FusedScan
 from .gru import hidden_states
 from .masked import MaskedScan
@@ -31,8 +30,8 @@ class Scan(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """From x [N, F] and Δ [N]: h [V, H] of the visible rows, and c [Q, H] of the read steps."""
 
-    def per_sensor(self, x: Tensor, data: Tensor | None, weight: Tensor, groups: Groups) -> Tensor:
-        """Each row of x, and of `data` beside it, times its sensor's matrix in weight [S, K, O]."""
+    def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+        """Each row of x [N, K] times its sensor's matrix in weight [S, K, O]."""
 
 
 def scan_for(device: torch.device) -> Scan:
@@ -47,7 +46,12 @@ def scan_for(device: torch.device) -> Scan:
     return MaskedScan()
 
 
-def logits(
+def logits(model: Predictor, network: Network, batch: Packed, scan: Scan) -> Tensor:
+    """[Q, outputs]: one member's logits at `batch.read`, as stepping through each stay gives them."""
+    return with_acuity(model, learned_logits(model, network, batch, scan), batch)
+
+
+def learned_logits(
     model: Predictor,
     network: Network,
     batch: Packed,
@@ -55,32 +59,21 @@ def logits(
     noise: Tensor | None = None,
     keep: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """[Q, outputs]: one member's logits at `batch.read`, as stepping through each stay gives them.
+    """The network's own part of `logits`.
 
     In training, `noise` [N] is added to the scores. `keep` gives the dropout [n, H] of n rows or
     steps, which scales the memories that the head reads, or else the summary.
     """
     dtype, cell, head = model.calibration_scale.dtype, network.cell, network.head
     values = batch.value.to(dtype)
-    if model.reads_sides:
-        sides = model.sides(values, batch.scatter.to(dtype), batch.sensor)
-    x = model.series(sides if model.ordered_units else values, batch.sensor, noise)
+    x = model.series(_sides(model, batch) if model.ordered else values, batch.sensor, noise)
     local = None
     if isinstance(cell, SlanCell):
-        delta = model.delta(batch.delay)
-        h, c = scan.memories(cell, x, delta, batch)
+        h, c = scan.memories(cell, x, model.delta(batch.delay), batch)
         if head.local is not None:
+            h = h * keep(batch.visible) if keep else h
             groups = Groups(batch.visible_order, batch.visible_bounds)
-            weight: Tensor = head.local
-            running = None
-            if model.statistics and head.statistics is not None:
-                weight = torch.cat([weight, head.statistics], 1)
-                running = _running(model.statistics, x, delta, batch)
-            if keep:
-                dropout = keep(batch.visible)
-                h = h * dropout
-                running = None if running is None else running * _widened(dropout, running.shape[1])
-            local = _held(scan.per_sensor(h, running, weight, groups), batch)
+            local = _held(scan.per_sensor(h, head.local, groups), batch)
     else:
         score = x[:, 0]
         if isinstance(cell, GruCell):
@@ -89,34 +82,20 @@ def logits(
         else:
             c = _encoded(cell, score, model.delta(batch.time), batch)
         c = c * keep(batch.read) if keep else c
-    learned = head(local, c, model.static(batch.static.to(dtype)))
+    return head(local, c, model.static(batch.static.to(dtype)))
+
+
+def _sides(model: Predictor, batch: Packed) -> Tensor:
+    dtype = model.calibration_scale.dtype
+    return model.sides(batch.value.to(dtype), batch.scatter.to(dtype), batch.sensor)
+
+
+def with_acuity(model: Predictor, learned: Tensor, batch: Packed) -> Tensor:
+    """The task's logits get what critical values add, and the auxiliary ones do not."""
     if not model.acuity:
         return learned
-    added = model.acuity(_latest_severity(model.acuity, sides, batch))
+    added = model.acuity(_latest_severity(model.acuity, _sides(model, batch), batch))
     return learned + pad(added.expand(-1, model.width), (0, learned.shape[1] - model.width))
-
-
-def _widened(dropout: Tensor, width: int) -> Tensor:
-    """[n, H] cut or repeated to [n, width]."""
-    hidden = dropout.shape[1]
-    return (dropout if width <= hidden else dropout.tile(-(-width // hidden)))[:, :width]
-
-
-def _running(statistics: RunningStatistics, x: Tensor, delta: Tensor, batch: Packed) -> Tensor:
-    """[V, K] at the visible rows. Each pass doubles the number of earlier rows in a row's sums."""
-    order = batch.by_sensor.long()
-    goes_on = (batch.previous >= 0)[:, None, None]
-    kept = (statistics.kept(delta) * goes_on).index_select(0, order).permute(1, 2, 0).contiguous()
-    sums = statistics.terms(x.index_select(0, order)).permute(1, 2, 0) + torch.zeros_like(kept)
-    sums = sums.contiguous()
-    for doubling in range(len(batch.time).bit_length()):
-        if kept.is_cpu and not kept.any():  # On a GPU, asking would cost more than going on.
-            break
-        reach = 1 << doubling
-        sums[..., reach:] += kept[..., reach:] * sums[..., :-reach]
-        kept[..., reach:] = kept[..., reach:] * kept[..., :-reach]
-    place = torch.zeros_like(order).index_copy_(0, order, torch.arange(len(order), device=x.device))
-    return statistics(sums.index_select(2, place.index_select(0, batch.visible)).permute(2, 0, 1))
 
 
 def _latest_severity(acuity: Acuity, sides: Tensor, batch: Packed) -> Tensor:

@@ -1,0 +1,97 @@
+"""Pairs of stays that differ only in how abnormal one sensor is, from which the order is learnt.
+
+A cohort alone does not teach that sicker is worse. Its few extreme values are mostly artefacts,
+and some abnormal ones go with survival by accident, as a high creatinine does with dialysis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slan_runtime.schema.sensors import Schema
+from slan_runtime.timeline.arrays import offsets, ranges, sort_order
+from slan_runtime.timeline.steps import Steps
+
+_LONG_SPANS = 0.5
+"""The share of pairs that differ over a long span. The others differ in one to three steps."""
+_FURTHEST = 1.6
+"""How far a value may lie from normal, where its `crisis_value` lies at 1."""
+_MARGINS = 0.25, 0.5
+"""By how much the logit must rise from normal to a crisis: over a short span, and a long one."""
+
+
+class Twins(NamedTuple):
+    """Stays with the same steps and rows, apart from the values of one sensor."""
+
+    better: Steps
+    worse: Steps
+    margin: np.ndarray
+    """[pairs] by how much the worse one's last logit must exceed the better one's."""
+
+
+def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Generator) -> Twins:
+    """From random stays, each cut at a random step."""
+    stay = random.choice(np.flatnonzero(steps.lengths), pairs)
+    length = random.integers(steps.lengths[stay]) + 1
+    first = steps.stay_bounds[stay]
+    cut = steps.take(ranges(first, first + length), offsets(length))
+    sensor, better, worse, apart = _contrasts(schema, pairs, random)
+    is_long = random.random(pairs) < _LONG_SPANS
+
+    pair, edited = cut.stay_of_step, _spans(length, is_long, random)
+    kept = ~((cut.sensor == sensor[cut.stay_of_row]) & edited[cut.step_of_row])
+    is_last = np.isin(np.arange(len(pair)), cut.stay_bounds[1:] - 1)
+    had_reading = np.isin(np.arange(len(pair)), cut.step_of_row[~kept])
+    density = random.choice([0, 0.2, 1], pairs)
+    measured = is_last | had_reading | (random.random(len(pair)) < density[pair])
+    added = np.flatnonzero(edited & measured)
+
+    step = np.append(cut.step_of_row[kept], added)
+    sensors = np.append(cut.sensor[kept], sensor[pair[added]]).astype(np.int32)
+    order = sort_order(step, sensors)
+
+    def with_values(values: np.ndarray) -> Steps:
+        return Steps(
+            cut.stay_bounds,
+            cut.time,
+            cut.static,
+            offsets(np.bincount(step, minlength=len(pair))),
+            sensors[order],
+            np.append(cut.value[kept], values[pair[added]]).astype(np.float32)[order],
+            np.append(cut.scatter[kept], np.zeros(len(added), np.float32))[order],
+        )
+
+    return Twins(with_values(better), with_values(worse), apart * np.choose(is_long, _MARGINS))
+
+
+def _spans(length: np.ndarray, is_long: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Marks each stay's last few steps, or its last many, or all."""
+    long = np.where(random.random(len(length)) < 0.5, length, random.integers(length) + 1)
+    short = random.integers(1, 4, len(length))
+    span = np.where(is_long, long, short)
+    return ranges(-length, length * 0) >= -np.repeat(span, length)
+
+
+def _contrasts(schema: Schema, pairs: int, random: np.random.Generator) -> list[np.ndarray]:
+    """Each pair's sensor, its better and its worse value, and how far apart those are, up to 1."""
+    sides = np.array(
+        [
+            (
+                index,
+                *sensor.normal,
+                sensor.normal[side == "high"],
+                sensor.crisis_value(side),
+                *sensor.range,
+            )
+            for index, sensor in enumerate(schema.series)
+            for side in sensor.sides
+            if sensor.normal and sensor.learned
+        ]
+    )
+    sensor, low, high, edge, crisis, *possible = random.choice(sides, pairs).T
+    far = _FURTHEST * random.random(pairs)
+    near = far * random.random(pairs) * (random.random(pairs) < 0.3)
+    normal = low + (high - low) * random.uniform(0.2, 0.8, pairs)
+    worse, better = (np.clip(edge + share * (crisis - edge), *possible) for share in (far, near))
+    apart = ((worse - better) / (crisis - edge)).clip(0, 1)
+    return [sensor.astype(np.int32), np.where(near > 0, better, normal), worse, apart]
