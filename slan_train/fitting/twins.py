@@ -14,10 +14,10 @@ from slan_runtime.timeline.steps import Steps
 
 _LONG_SPANS = 0.5
 """The share of pairs that differ over a long span. The others differ in one to three steps."""
-_FURTHEST = 1.6
+_FURTHEST = 1.4
 """How far a value may lie from normal, where its `crisis_value` lies at 1."""
-_MARGINS = 0.25, 0.5
-"""By how much the logit must rise from normal to a crisis: over a short span, and a long one."""
+_MARGIN = 0.2
+"""By how much the logit must rise from normal to a crisis. A mild abnormality need add nothing."""
 
 
 class Twins(NamedTuple):
@@ -36,9 +36,8 @@ def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Gener
     first = steps.stay_bounds[stay]
     cut = steps.take(ranges(first, first + length), offsets(length))
     sensor, better, worse, apart = _contrasts(schema, pairs, random)
-    is_long = random.random(pairs) < _LONG_SPANS
 
-    pair, edited = cut.stay_of_step, _spans(length, is_long, random)
+    pair, edited = cut.stay_of_step, _spans(length, random)
     kept = ~((cut.sensor == sensor[cut.stay_of_row]) & edited[cut.step_of_row])
     is_last = np.isin(np.arange(len(pair)), cut.stay_bounds[1:] - 1)
     had_reading = np.isin(np.arange(len(pair)), cut.step_of_row[~kept])
@@ -61,14 +60,14 @@ def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Gener
             np.append(cut.scatter[kept], np.zeros(len(added), np.float32))[order],
         )
 
-    return Twins(with_values(better), with_values(worse), apart * np.choose(is_long, _MARGINS))
+    return Twins(with_values(better), with_values(worse), _MARGIN * apart**2)
 
 
-def _spans(length: np.ndarray, is_long: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _spans(length: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Marks each stay's last few steps, or its last many, or all."""
     long = np.where(random.random(len(length)) < 0.5, length, random.integers(length) + 1)
     short = random.integers(1, 4, len(length))
-    span = np.where(is_long, long, short)
+    span = np.where(random.random(len(length)) < _LONG_SPANS, long, short)
     return ranges(-length, length * 0) >= -np.repeat(span, length)
 
 
@@ -89,7 +88,7 @@ def _contrasts(schema: Schema, pairs: int, random: np.random.Generator) -> list[
         ]
     )
     sensor, low, high, edge, crisis, *possible = random.choice(sides, pairs).T
-    far = _FURTHEST * random.random(pairs)
+    far = _FURTHEST * random.triangular(0, 1 / _FURTHEST, 1, pairs)
     near = far * random.random(pairs) * (random.random(pairs) < 0.3)
     normal = low + (high - low) * random.uniform(0.2, 0.8, pairs)
     worse, better = (np.clip(edge + share * (crisis - edge), *possible) for share in (far, near))

@@ -78,8 +78,9 @@ class Acuity(nn.Module):
 
     def forward(self, latest: Tensor) -> Tensor:
         """[B, 1] from each group's latest severity [B, groups]."""
-        # One illness, such as ketoacidosis, makes several values critical, so they do not add up.
-        total = latest.amax(1, keepdim=True)
+        # One illness, such as ketoacidosis, makes several values critical, so all but the worst
+        # count by half.
+        total = (latest.amax(1, keepdim=True) + latest.sum(1, keepdim=True)) / 2
         if self.pairs.numel():
             first, second = (latest.index_select(1, signs) for signs in self.pairs)
             total = total + _CORROBORATED * torch.minimum(first, second).sum(1, keepdim=True)

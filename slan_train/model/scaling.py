@@ -137,6 +137,8 @@ class OrderedFeatures(SeriesFeatures):
         super().__init__(scaling, thresholds)
         self._sensors = sensors
         self.size = 2 * (thresholds + 1) + 1
+        # The last lies beyond nearly all training values, so a crisis is learnt at no cost to them.
+        self.thresholds = torch.linspace(-0.5, 3, thresholds)
         unlimited = torch.tensor([-_UNLIMITED, _UNLIMITED])[:, None, None]
         self.register_buffer("limits", unlimited.repeat(1, len(sensors), 2))
         self.register_buffer("direction", torch.tensor([1.0, -1.0]))
