@@ -38,7 +38,7 @@ def run(cohort, tmp_path_factory):
         cohort,
         tmp_path_factory.mktemp("trained") / "runs" / "one",
         model=SMALL,
-        training={"epochs": 4},
+        training={"epochs": 12},
     )
 
 

@@ -19,6 +19,8 @@ from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.forks import Moments
 from slan_runtime.timeline.labels import Examples, Task
 
+HORIZON = {"horizon": 12, "allow": ["HR"]}
+
 
 def read(rows, labels=None):
     records = Reader(icu_schema(), Account()).records([rows], labels=labels)
@@ -48,7 +50,12 @@ def test_news2_follows_the_published_chart_with_each_inputs_latest_value():
 def test_events_are_caught_in_their_last_hours_and_false_hours_are_the_others_stays():
     rows = pd.DataFrame({"patient": np.repeat([*"ABC"], 101), "time": [*range(101)] * 3, "HR": 80})
     labels = pd.DataFrame(
-        {"patient": [*"ABC"], "death": [1, 1, 0], "event_time": [80.5, 60.5, None], "end": 100.5}
+        {
+            "patient": [*"ABC"],
+            "death": [1, 1, 0],
+            "event_time": [80.5, 60.5, None],
+            "end": [80.5, 60.5, 100.5],
+        }
     )
     records, cohort = read(rows, labels)
     events = Events.of(
@@ -123,7 +130,7 @@ def whole_stays(tmp_path_factory):
 
 
 def test_a_horizon_is_learnt_at_every_hour_at_risk_of_whole_stays(whole_stays):
-    dataset = dataset_of(whole_stays, data={"horizon": 12})
+    dataset = dataset_of(whole_stays, data=HORIZON)
     assert dataset.task.window > 140
     assert dataset.resolution == 1
     for examples in (dataset.examples, dataset.validation.examples):
@@ -133,7 +140,7 @@ def test_a_horizon_is_learnt_at_every_hour_at_risk_of_whole_stays(whole_stays):
 
 def test_a_horizon_is_judged_over_all_hours_and_by_event(whole_stays, tmp_path):
     run = train_run(
-        whole_stays, tmp_path / "run", model=SMALL, data={"horizon": 12}, training={"epochs": 6}
+        whole_stays, tmp_path / "run", model=SMALL, data=HORIZON, training={"epochs": 6}
     )
     export(run, tmp_path / "m.onnx")
     data = whole_stays / "measurements.csv", "--labels", whole_stays / "labels.csv"

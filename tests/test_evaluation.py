@@ -12,6 +12,7 @@ from support import INPUTS, save, slan
 import slan_runtime
 from slan_runtime.evaluation import metrics
 from slan_runtime.evaluation.calibration import calibrate
+from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.labels import Examples, Task
 
@@ -75,12 +76,15 @@ def test_intervals_have_the_textbook_width_and_resample_patients_not_rows():
 def test_calibration_recovers_the_true_logit_and_thresholds_give_what_they_claim():
     outcome, logit = overconfident()
     stay = np.arange(len(outcome))
-    fitted = calibrate(
-        logit[:, None], Examples(stay, stay * 0, outcome[:, None], stay), Task("y", 1), None
-    )
+    examples = Examples(stay, stay * 0, outcome[:, None], stay)
+    fitted = calibrate(logit[:, None], examples, Task("y", 1), None)
     assert (*fitted.scale, *fitted.shift) == pytest.approx((0.5, -0.5), abs=0.08)
-    for alert, aim in zip(fitted.alerts, (0.8, 0.5), strict=True):
-        flagged = 1 / (1 + np.exp(-fitted.scale[0] * logit - fitted.shift[0])) >= alert.threshold
+    risk = 1 / (1 + np.exp(-fitted.scale[0] * logit - fitted.shift[0]))
+    never_false = Hourly(examples, risk * 0, stay < 0)
+    for alert, aim in zip(
+        choose_alerts(examples, risk, never_false, None), (0.8, 0.5), strict=True
+    ):
+        flagged = risk >= alert.threshold
         assert alert.sensitivity == pytest.approx(sklearn.recall_score(outcome, flagged))
         assert alert.precision == pytest.approx(sklearn.precision_score(outcome, flagged))
         assert alert.sensitivity == pytest.approx(aim, abs=0.01)

@@ -403,6 +403,7 @@ def test_real_hl7_messages(real_data, shipped):
         values("ihe-pcd01-E.1.1-monitor.hl7")
     monitor = values("ihe-pcd01-E.1.1-monitor.hl7", site=Site(statuses={"X": "final"}))
     assert monitor == {
+        "SpO2": 99,
         "NISysABP": 117,
         "NIDiasABP": 82,
         "NIMAP": 90,

@@ -15,7 +15,7 @@ from .card import Alert, Card
 
 MARGIN = 0.8
 """An alert of the step before holds until the risk is below this share of its threshold."""
-LIKELY = 0.5
+LIKELY = 0.75
 """From this risk on, an alert does not wait for more sensors to be measured."""
 
 

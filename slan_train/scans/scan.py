@@ -47,7 +47,7 @@ def scan_for(device: torch.device) -> Scan:
 
 
 def logits(model: Predictor, network: Network, batch: Packed, scan: Scan) -> Tensor:
-    """[Q, outputs]: one member's logits at `batch.read`, as stepping through each stay gives them."""
+    """[Q, outputs]: one member's logits at `batch.read`, as stepping would give them."""
     return with_acuity(model, learned_logits(model, network, batch, scan), batch)
 
 
