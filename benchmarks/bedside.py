@@ -71,8 +71,9 @@ def crises(model, _):
                 for normal in np.linspace(*sensor.normal, 5)[1:4]:
                     lower = critical < risk(sensor.name, normal, times) - 1e-5
                     shares[f"{sensor.name} {limit:g} against {normal:g}, {span}"] = lower.mean()
-    worst = max(shares, key=shares.get)
-    print(f"Of {len(shares)} crises, the worst scores lower in {shares[worst]:.1%}: {worst}")
+    print(f"Of {len(shares)} crises, these score lower than normal most often:")
+    for case in sorted(shares, key=shares.get, reverse=True)[:8]:
+        print(f"  {shares[case]:.1%} {case}")
 
     minutes = 24 + np.arange(60) / 60
     for name, values in COLLAPSES.items():

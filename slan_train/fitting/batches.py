@@ -1,7 +1,9 @@
 """An epoch's batches."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,10 +18,64 @@ from ..settings import TrainingSettings
 from .augment import Recharting
 from .dataset import Dataset
 from .team import ALONE, Team
-from .twins import draw_twins
+from .twins import Twins, draw_twins
 
 DROPOUT_MASKS = 4096
 """Rows pick their dropout from this many masks; drawing one each would double an epoch."""
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    """The real stays, then each pair's better twin, then each pair's worse one."""
+
+    steps: Steps
+    read: np.ndarray
+    """The steps whose logits carry a loss. `target` and `weight` have a row for each."""
+    target: np.ndarray
+    weight: np.ndarray
+    per_row: Arrays
+    """The noise and the dropout mask of each row of the steps."""
+    margin: np.ndarray
+    """[pairs]"""
+
+    @functools.cached_property
+    def read_bounds(self) -> np.ndarray:
+        return np.searchsorted(self.read, self.steps.stay_bounds)
+
+    @functools.cached_property
+    def row_bounds(self) -> np.ndarray:
+        return self.steps.step_bounds[self.steps.stay_bounds]
+
+    def with_twins(self, twins: Twins, per_row: Arrays) -> "_Epoch":
+        """A twin is read at its last step, and has no target. A pair shares its noise."""
+        steps = Steps.concatenate([self.steps, twins.better, twins.worse])
+        read = np.append(self.read, steps.stay_bounds[len(self.steps) + 1 :] - 1)
+        return _Epoch(
+            steps,
+            read,
+            padded(self.target, len(read)),
+            padded(self.weight, len(read)),
+            {name: np.concatenate([self.per_row[name], a, a]) for name, a in per_row.items()},
+            twins.margin,
+        )
+
+    def batch(
+        self, stays: np.ndarray, pairs: np.ndarray, sensors: int, room: Callable[[int], int]
+    ) -> Arrays:
+        steps, worse = self.steps, len(self.steps) - len(self.margin) + pairs
+        stays = np.concatenate([stays, worse - len(self.margin), worse])
+        chosen, first, last = steps[stays], self.read_bounds[stays], self.read_bounds[stays + 1]
+        reads = ranges(first, last)
+        rows = ranges(self.row_bounds[stays], self.row_bounds[stays + 1])
+        shift = np.repeat(chosen.stay_bounds[:-1] - steps.stay_bounds[stays], last - first)
+        arrays = lay_out(chosen, self.read[reads] + shift, sensors, room)
+        arrays["target"] = padded(self.target[reads], len(arrays["read"]))
+        arrays["weight"] = padded(self.weight[reads], len(arrays["read"]))
+        if len(pairs):
+            arrays["twins"] = np.arange(len(reads) - 2 * len(pairs), len(reads))
+            arrays["margin"] = self.margin[pairs]
+        size = len(arrays["value"])
+        return arrays | {name: padded(a[rows], size) for name, a in self.per_row.items()}
 
 
 class Epochs:
@@ -30,7 +86,7 @@ class Epochs:
         """Lets a study fill the gaps in each epoch's steps."""
         self.batches = -(-dataset.stays // settings.batch)
 
-        has_order = any(sensor.worse for sensor in dataset.schema.series)
+        has_order = any(sensor.worse and sensor.learned for sensor in dataset.schema.series)
         self._pairs_per_batch = math.ceil(settings.twins * settings.batch) if has_order else 0
 
         examples, share = dataset.examples, settings.last_hour_share
@@ -46,7 +102,7 @@ class Epochs:
     def draw(
         self, random: np.random.Generator, room: Callable[[int], int] = int, team: Team = ALONE
     ) -> Iterator[Arrays]:
-        """The fields of `Packed`, each logit's `target` and `weight`, and `noise` and `masks`.
+        """The fields of `Packed`, and the other arguments of the loss.
 
         Everything random is drawn for the whole epoch, so it is the same for a team of any size.
         """
@@ -56,47 +112,25 @@ class Epochs:
         size = self._settings.batch
         counts = examples.time >= counts_from[examples.stay]
         read, target, weight = self._targets(np.where(counts, latest_step(steps, examples), -1))
-        per_row = self._perturbations(steps, random)
-        useful = np.diff(np.searchsorted(read, steps.stay_bounds)) > 0
-        useful &= np.diff(steps.step_bounds[steps.stay_bounds]) > 0
+        epoch = _Epoch(steps, read, target, weight, self._perturbations(steps, random), np.empty(0))
+        useful = (np.diff(epoch.read_bounds) > 0) & (np.diff(epoch.row_bounds) > 0)
         order = order[useful[order]]
-        batches = np.split(order, np.arange(size, len(order), size)) if len(order) else []
+        starts = range(0, len(order), size)
+        if pairs := self._pairs_per_batch * len(starts):
+            twins = draw_twins(steps, self._dataset.schema, pairs, random)
+            epoch = epoch.with_twins(twins, self._perturbations(twins.better, random))
 
-        # Twins follow the real stays, with one logit each and no target.
-        real, pairs, margin = len(steps), self._pairs_per_batch * len(batches), np.empty(0)
-        if pairs:
-            better, worse, margin = draw_twins(steps, self._dataset.schema, pairs, random)
-            alike = self._perturbations(better, random)
-            per_row = {
-                name: np.concatenate([a, alike[name], alike[name]]) for name, a in per_row.items()
-            }
-            steps = Steps.concatenate([steps, better, worse])
-            read = np.append(read, steps.stay_bounds[real + 1 :] - 1)
-            target, weight = padded(target, len(read)), padded(weight, len(read))
-        read_bounds = np.searchsorted(read, steps.stay_bounds)
-        row_bounds = steps.step_bounds[steps.stay_bounds]
-
-        for number, batch in enumerate(batches):
-            stays, share = batch[team.rank :: team.size], team.size
-            pair = np.arange(number, pairs, len(batches))[team.rank :: team.size]
-            if has_none := not len(stays):  # The others still wait for this process's gradient.
-                stays = order[:1]
-            stays = np.concatenate([stays, real + pair, real + pairs + pair])
-            chosen, first, last = steps[stays], read_bounds[stays], read_bounds[stays + 1]
-            reads, rows = ranges(first, last), ranges(row_bounds[stays], row_bounds[stays + 1])
-            shift = np.repeat(chosen.stay_bounds[:-1] - steps.stay_bounds[stays], last - first)
-            arrays = lay_out(chosen, read[reads] + shift, len(self._dataset.schema.series), room)
-            arrays["target"] = padded(target[reads], len(arrays["read"]))
-            arrays["weight"] = padded(share * (not has_none) * weight[reads], len(arrays["read"]))
+        for number, start in enumerate(starts):
+            stays, share = order[start : start + size][team.rank :: team.size], team.size
+            if not len(stays):  # The others still wait for this process's gradient.
+                stays, share = order[:1], 0
+            pair = np.arange(number, pairs, len(starts))[team.rank :: team.size]
+            arrays = epoch.batch(stays, pair, len(self._dataset.schema.series), room)
+            arrays["weight"] *= share
             if len(pair):
-                arrays["twins"] = np.arange(len(reads) - 2 * len(pair), len(reads))
-                arrays["margin"] = margin[pair]
-                arrays["twin_weight"] = np.full(
-                    1, share * self._settings.twin_weight / self._pairs_per_batch
-                )
-            yield arrays | {
-                name: padded(a[rows], len(arrays["value"])) for name, a in per_row.items()
-            }
+                twin_weight = team.size * self._settings.twin_weight / self._pairs_per_batch
+                arrays["twin_weight"] = np.array([twin_weight])
+            yield arrays
 
     def _perturbations(self, steps: Steps, random: np.random.Generator) -> Arrays:
         settings, rows, arrays = self._settings, len(steps.value), Arrays()

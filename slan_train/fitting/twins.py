@@ -16,8 +16,11 @@ _LONG_SPANS = 0.5
 """The share of pairs that differ over a long span. The others differ in one to three steps."""
 _FURTHEST = 1.4
 """How far a value may lie from normal, where its `crisis_value` lies at 1."""
-_MARGIN = 0.2
-"""By how much the logit must rise from normal to a crisis. A mild abnormality need add nothing."""
+_MARGINS = 0.15, 0.45
+"""By how much the logit must rise from normal to a crisis: over a short span, and a long one.
+
+It grows with the square of the distance, so a mild abnormality need add next to nothing.
+"""
 
 
 class Twins(NamedTuple):
@@ -37,11 +40,12 @@ def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Gener
     cut = steps.take(ranges(first, first + length), offsets(length))
     sensor, better, worse, apart = _contrasts(schema, pairs, random)
 
-    pair, edited = cut.stay_of_step, _spans(length, random)
+    is_long = random.random(pairs) < _LONG_SPANS
+    pair, edited = cut.stay_of_step, _spans(length, is_long, random)
     kept = ~((cut.sensor == sensor[cut.stay_of_row]) & edited[cut.step_of_row])
     is_last = np.isin(np.arange(len(pair)), cut.stay_bounds[1:] - 1)
     had_reading = np.isin(np.arange(len(pair)), cut.step_of_row[~kept])
-    density = random.choice([0, 0.2, 1], pairs)
+    density = random.choice([0, 0.2, 1, 1], pairs)
     measured = is_last | had_reading | (random.random(len(pair)) < density[pair])
     added = np.flatnonzero(edited & measured)
 
@@ -60,14 +64,14 @@ def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Gener
             np.append(cut.scatter[kept], np.zeros(len(added), np.float32))[order],
         )
 
-    return Twins(with_values(better), with_values(worse), _MARGIN * apart**2)
+    return Twins(with_values(better), with_values(worse), np.choose(is_long, _MARGINS) * apart**2)
 
 
-def _spans(length: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _spans(length: np.ndarray, is_long: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Marks each stay's last few steps, or its last many, or all."""
     long = np.where(random.random(len(length)) < 0.5, length, random.integers(length) + 1)
     short = random.integers(1, 4, len(length))
-    span = np.where(random.random(len(length)) < _LONG_SPANS, long, short)
+    span = np.where(is_long, long, short)
     return ranges(-length, length * 0) >= -np.repeat(span, length)
 
 
