@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 from support import INPUTS, SMALL, save, slan, train_run
-from test_one_answer import ANCHOR, clear_readings, table
+from test_one_answer import ANCHOR, readings, table
 
 import slan_runtime
 from slan_export.export import export
@@ -95,7 +95,7 @@ def test_it_verifies_and_evaluates_to_what_training_measured(trained, tmp_path):
 
 @every_case
 @settings(max_examples=8)
-@given(rows=clear_readings, random=st.randoms())
+@given(rows=readings, random=st.randoms())
 def test_every_interface_gives_one_answer_and_none_peeks(trained, rows, random):
     model = trained[1]
     names = [f"risk_{part}" for part in model.card.task.parts] or ["risk"]
