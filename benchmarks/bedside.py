@@ -147,18 +147,9 @@ def rolling(*_):
         hourly.astype({"death": int}).to_csv(table := Path(folder, "hourly.csv"), index=False)
         ways = {"--horizon 24": ((), ("--horizon", 24)), "by hand": (("--labels", table), ())}
         for name, (given, options) in ways.items():
-            figures = []
-            for seed in (2024, 2025, 2026):
-                run, file = Path(folder, f"{len(given)}-{seed}"), Path(folder, "model.onnx")
-                slan("train", EICU, *given, *options, "--seed", seed, "--out", run)
-                slan("export", run, "--out", file)
-                result = json.loads(
-                    slan("evaluate", EICU, *given, "--model", file, "--format", "json")
-                )
-                figures.append([100 * result["auroc"], 100 * result["auprc"], result["events"]])
-            print(
-                f"{name}: AUROC, AUPRC, events", np.mean(figures, 0).round(1), figures, flush=True
-            )
+            run = Path(folder, str(len(given)))
+            slan("train", EICU, *given, *options, "--out", run)
+            print(name, json.loads((run / "metrics.json").read_text())["test"], flush=True)
 
 
 def main():

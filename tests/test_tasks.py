@@ -110,7 +110,9 @@ def test_every_interface_gives_one_answer_and_none_peeks(trained, rows, random):
     expected = whole[[*names, "risk"]].iloc[-1].tolist()
     assert [*result.risks.values(), result.risk] == pytest.approx(expected, abs=1e-5)
     middle = whole.iloc[len(whole) // 2]
-    early = model.score(table([row for row in rows if row[0] <= middle["hours"]]), last=True)
+    early = model.score(
+        table([row for row in rows if row[-1] <= middle["hours"] + 1e-9]), last=True
+    )
     assert early[names].iloc[0].tolist() == pytest.approx(middle[names].tolist(), abs=1e-5)
 
 
@@ -135,7 +137,7 @@ def test_classes_add_up_lead_by_the_likeliest_and_stay_text(trained, tmp_path):
     assert "Each class" in page.read_text()
     now, driver = model.score(rows).iloc[-1], model.explain(rows).set_index("sensor").loc["HR"]
     without = model.score(rows[rows["sensor"] != "HR"]).iloc[-1]
-    assert driver["effect"] == pytest.approx(
+    assert driver["effect"] + driver["measuring"] == pytest.approx(
         now["risk"] - without[f"risk_{now['outcome']}"], abs=1e-5
     )
 
