@@ -138,7 +138,6 @@ def _print_drivers(scores: Scores, stay: int) -> None:
     headings = {
         "effect": f"What moves the latest risk of {name}, in points against normal values:",
         "change": f"What has moved it in the last {recent_hours(scores.card):g} h:",
-        "measuring": "What the mere fact of measuring says:",
     }
     for effect, heading in headings.items():
         lines = [
@@ -156,6 +155,10 @@ def _print_drivers(scores: Scores, stay: int) -> None:
         if lines:
             print(f"\n{heading}")
             print_table(("points", "input", "latest", "worst", "normal"), lines, right=("points",))
+    if measured := scores.strongest(stay, "measuring"):
+        print("\nWhat the mere fact of measuring says, as normal values against none:")
+        facts = [(f"{100 * driver['measuring']:+.1f}", driver["sensor"]) for driver in measured]
+        print_table(("points", "input"), facts, right=("points",))
 
 
 def _spark(risk: np.ndarray) -> str:
