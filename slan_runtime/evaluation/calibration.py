@@ -24,6 +24,8 @@ def calibrate(
     """
     # A stay's several hours are far from independent, so together they count about once.
     outcome, weight = examples.value, len(np.unique(examples.stay)) / len(examples)
+    if task.horizon and outcome.any():  # Few of a stay's hours are positive, but it is one event.
+        weight = len(np.unique(examples.stay[outcome[:, 0] == 1])) / float(outcome.sum())
     centre = np.array([prior.scale, prior.shift]) if prior else np.zeros((2, outcome.shape[1]))
     fit = _temperature if task.exclusive else _platt
     fitted = fit(logits, outcome, weight, centre, _PULL if prior else WEAK_PULL)
