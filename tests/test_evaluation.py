@@ -145,14 +145,14 @@ def test_another_site_gets_its_differences_and_its_own_score_beside(
     )
 
 
-def test_a_patient_who_stays_above_a_threshold_is_one_alert(model, model_file, tmp_path):
+def test_a_patient_who_stays_above_a_threshold_is_one_alert(shipped, tmp_path):
     sick = pd.read_csv(INPUTS / "clean.csv").assign(time=0).drop_duplicates("sensor", keep="last")
     rows = pd.concat(
         sick.assign(patient=patient, time=hour) for patient in "AB" for hour in range(0, 49, 4)
     )
-    assert (model.score(rows)["alert"] != "none").all()
+    assert (shipped.score(rows)["alert"] != "none").all()
     folder = save(tmp_path, rows, pd.DataFrame({"patient": ["A", "B"], "death": [0, 1]}))
-    assert evaluated(folder, model_file)["alerts"][0]["per_100_patient_days"] == pytest.approx(
+    assert evaluated(folder, "physionet2012")["alerts"][0]["per_100_patient_days"] == pytest.approx(
         100 * 2 / 4
     )
 

@@ -39,6 +39,12 @@ VALUES = {
 SHOWN = ["hours", "status", "alert", "rule", "cautions"]
 
 
+@pytest.fixture(scope="module")
+def model(shipped):
+    """One that has alerts and the rule, so that those are compared too."""
+    return shipped
+
+
 @st.composite
 def reading(draw):
     """Many fall in the minutes around an hour's end, where a step borrows from the one before."""

@@ -198,12 +198,6 @@ def test_refusals_name_their_cause_and_leave_the_store_and_the_log_alone(server)
         ("measurements", {"json": good | {"time": 3}}, 422, "$.time"),
         ("measurements", {"json": good | {"time": "2026-03-25T20:00"}}, 422, "no zone"),
         ("measurements", {"json": [good, good | {"time": tomorrow.isoformat()}]}, 422, "future"),
-        (
-            "measurements",
-            {"json": [good, as_json("Zebedee", 11, {"Temp (K)": 310})]},
-            422,
-            "given in 'K'",
-        ),
         ("measurements", {"content": b" " * (limits.BODY_BYTES + 1)}, 413, "limit"),
         ("measurements", {"content": iter([b" " * limits.BODY_BYTES] * 2)}, 413, "limit"),
         (

@@ -33,8 +33,8 @@ class Events:
 
     @classmethod
     def of(cls, task: Task, cohort: Cohort, labels: Labels) -> Events:
-        end = labels.time if labels.timed else follow_up(cohort, labels)[0]
-        longest = max(np.ceil(end.max() / HOUR), task.window)
+        end, cut = (labels.time, None) if labels.timed else follow_up(cohort, labels)
+        longest = max(cut or np.ceil(end.max() / HOUR), task.window)
         whole = replace(task, window=longest, span=task.time_scale)
         positive = labels.value[:, 0] == 1
         time = np.full(len(cohort.stays), NEVER)

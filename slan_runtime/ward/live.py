@@ -132,7 +132,9 @@ class LiveWard(Ward):
 
     def _issue(self, stay: Stay, cursor: Cursor, now: int) -> None:
         assert stay.start is not None
-        verdict, before = cursor.verdict(self.session, cursor.known), self.trail.latest(stay)
+        # A correction is dated by its arrival, which must not take a stay past the window.
+        verdict = cursor.verdict(self.session, max(cursor.latest, 0))
+        before = self.trail.latest(stay)
         issue = Issue(
             now,
             stay.start,
