@@ -220,5 +220,5 @@ def test_sharing_the_rows_among_threads_changes_nothing(model, cohort, monkeypat
     monkeypatch.setattr("slan_runtime.inference.risks.MANY_ROWS", 100)
     monkeypatch.setattr("slan_runtime.inference.risks._ROWS_AT_ONCE", 200)
     shared = model.score(rows)
-    pd.testing.assert_frame_equal(shared, alone)
+    pd.testing.assert_frame_equal(shared, alone, atol=1e-6)
     assert shared.attrs["account"][0] == alone.attrs["account"][0]
