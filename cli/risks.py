@@ -80,7 +80,7 @@ class Printer:
     def _csv(self, scores: Scores) -> None:
         result = scores.table(last=self.last)
         if self.explain:
-            cells = ["; ".join(map(_in_a_cell, own)) for own in _drivers(scores)]
+            cells = ["; ".join(map(_in_a_cell, drivers)) for drivers in _drivers(scores)]
             result["drivers"] = pd.Series(cells, None if self.last else scores.latest, "str")
         quoted = False
         for name in result.columns.intersection(_TEXT_COLUMNS):

@@ -75,7 +75,9 @@ class _Runner:
     """Runs stays that are sorted longest first, so that those which end drop off a batch's end."""
 
     def __init__(self, session: Stepper, steps: Steps, origin: np.ndarray) -> None:
-        self._session, self._steps, self.origin = session, steps, origin
+        self._session = session
+        self._steps = steps
+        self.origin = origin
         self._lengths, self._dt = steps.lengths, steps.dt
         self.results = np.empty((len(session.results), len(steps.time), session.outputs))
         state_values = sum(tensor.size for tensor in session.new_state(1))

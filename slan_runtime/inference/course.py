@@ -81,7 +81,9 @@ class Cursor(NamedTuple):
         return max(self.latest, self.arrived, 0)
 
     def verdict(self, session: Session, time: int) -> Verdict:
-        card, schema, seen = session.manifest.card, session.schema, self.seen.bit_count()
+        card = session.manifest.card
+        schema = session.schema
+        seen = self.seen.bit_count()
         level, rule = alerts.with_rule(card, self.level, self.charted.crisis(schema))
         status = alerts.status(card, time, seen)
         caution = self.charted.caution(schema)

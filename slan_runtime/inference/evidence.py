@@ -31,7 +31,9 @@ class Evidence(NamedTuple):
     @classmethod
     def of_tallies(cls, stays: Sequence[Mapping[int, Tally]], schema: Schema) -> Evidence:
         """From each stay's tallies by step, which are few however fast its feed was."""
-        rows, times, lengths = [], list[int](), np.zeros(len(stays), np.int64)
+        rows = []
+        times: list[int] = []
+        lengths = np.zeros(len(stays), np.int64)
         readings = [as_measurements([])]
         for stay, tallies in enumerate(stays):
             charted, latest = Charted(), []

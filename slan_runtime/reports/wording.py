@@ -19,7 +19,9 @@ def event_table(events: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 
 def _event_row(alert: dict[str, Any]) -> list[str]:
-    events, lead, share = alert["events"], alert["lead_hours"], alert["hours_under_alert"]
+    events = alert["events"]
+    lead = alert["lead_hours"]
+    share = alert["hours_under_alert"]
     caught = f"{alert['caught']} of {events} ({alert['caught'] / max(events, 1):.0%})"
     return [
         alert["name"],
