@@ -15,18 +15,18 @@ import numpy as np
 import pandas as pd
 
 import slan_runtime
+from slan_runtime.arrays import ranges
+from slan_runtime.clock import HOUR
 from slan_runtime.evaluation import metrics
 from slan_runtime.evaluation.calibration import calibrated
-from slan_runtime.readers.tables import Reader
+from slan_runtime.ingest_report import IngestReport
+from slan_runtime.outcomes.splits import Split
+from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
-from slan_runtime.timeline.account import Account
-from slan_runtime.timeline.arrays import ranges
-from slan_runtime.timeline.clock import HOUR
 from slan_runtime.timeline.measurements import resolve
-from slan_runtime.timeline.splits import Split
 from slan_train.baselines.classical import fit_classical
 from slan_train.fitting.batches import Epochs
-from slan_train.fitting.conclusion import judge
+from slan_train.fitting.finalize import judge
 from slan_train.fitting.train import Silent, load_dataset
 from slan_train.settings import make_settings
 
@@ -197,9 +197,9 @@ def main():
     parser.add_argument("parts", nargs="+", choices=[*OPTIONS, "baselines", "small"])
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
-    records = Reader(icu_schema(), Account()).records(DATA)
-    cohort = records.cohort(icu_schema(), Account())
-    labels = records.labels.attach(cohort, records.labels.split, Account())
+    records = Reader(icu_schema(), IngestReport()).records(DATA)
+    cohort = records.cohort(icu_schema(), IngestReport())
+    labels = records.labels.attach(cohort, records.labels.split, IngestReport())
     for part in options.parts:
         if part == "baselines":
             baselines()

@@ -14,13 +14,13 @@ import pandas as pd
 from accuracy import slan
 
 import slan_runtime
-from slan_runtime.readers.splitting import split_labels
-from slan_runtime.readers.tables import Reader
+from slan_runtime.clock import HOUR, NEVER
+from slan_runtime.ingest_report import IngestReport
+from slan_runtime.outcomes.splits import Split, SplitRule
+from slan_runtime.records.reader import Reader
+from slan_runtime.records.splitting import split_labels
 from slan_runtime.schema.sensors import icu_schema
-from slan_runtime.timeline.account import Account
-from slan_runtime.timeline.clock import HOUR, NEVER
 from slan_runtime.timeline.measurements import resolve
-from slan_runtime.timeline.splits import Split, SplitRule
 
 DATA = Path(os.environ["SLAN_DATA"])
 EICU = DATA / "eicu-demo"
@@ -34,9 +34,9 @@ COLLAPSES = {
 
 def test_stays(hours):
     """The first hours of some of PhysioNet 2012's test stays, as a user's table."""
-    records = Reader(icu_schema(), Account()).records(DATA / "physionet2012")
-    cohort = records.cohort(icu_schema(), Account())
-    labels = records.labels.attach(cohort, records.labels.split, Account())
+    records = Reader(icu_schema(), IngestReport()).records(DATA / "physionet2012")
+    cohort = records.cohort(icu_schema(), IngestReport())
+    labels = records.labels.attach(cohort, records.labels.split, IngestReport())
     rows = resolve(cohort.measurements, cohort.schema)
     chosen = labels.stay[labels.split == Split.TEST][:STAYS]
     rows = rows[np.isin(rows.stay, chosen) & (rows.time < hours * HOUR)]
@@ -127,9 +127,9 @@ def eicu(_, file):
 
 def rolling(*_):
     """`--horizon 24` beside a table with a label for every hour, made by hand, on one split."""
-    records = Reader(icu_schema(), Account()).records(EICU)
-    cohort = records.cohort(icu_schema(), Account())
-    labels = records.labels.attach(cohort, split_labels(records, SplitRule()), Account())
+    records = Reader(icu_schema(), IngestReport()).records(EICU)
+    cohort = records.cohort(icu_schema(), IngestReport())
+    labels = records.labels.attach(cohort, split_labels(records, SplitRule()), IngestReport())
     hourly = pd.DataFrame(
         (
             cohort.stays.patient[stay],

@@ -47,16 +47,20 @@ def write_until_stopped(model, store, patient, hours, kill_after=None, file_limi
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": said}
     process = subprocess.Popen(command, bufsize=0, preexec_fn=limit, **pipes)
 
+    started = threading.Event()
+
     def feed():
         with suppress(BrokenPipeError):
             process.stdin.write(b"patient,hours,HR\n")
             for hour in hours:
                 process.stdin.write(f"{patient},{hour},{60 + hour % 50}\n".encode())
+                started.wait()  # so that the first call is one line, however slow the start is
                 time.sleep(0.002)
 
     feeder = threading.Thread(target=feed)
     feeder.start()
     printed = process.stdout.readline()
+    started.set()
     if kill_after is not None:
         time.sleep(kill_after)
         process.kill()
@@ -114,7 +118,7 @@ def main():
         )
 
         store = (options.small_disk or Path(folder)) / "full.db"
-        limit = None if options.small_disk else 150_000
+        limit = None if options.small_disk else 400_000
         printed, said = write_until_stopped(
             options.model, store, "C", itertools.count(), file_limit=limit
         )

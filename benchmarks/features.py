@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import DATA, SLAN, exported, physionet_fit, report, seconds, whole_process
 
 from slan_runtime.simulator.cohort import simulate
-from slan_train.fitting.team import join_team
+from slan_train.fitting.distributed import join_team
 
 STEPPING = ("slan", "gru-d", "gru-mean", "gru-forward", "gru-simple")
 

@@ -9,8 +9,8 @@ import torch
 from harness import physionet_fit, plain_training_step, report, seconds
 
 import slan_runtime
-from slan_runtime.inference import batches
-from slan_train.fitting.team import join_team
+from slan_runtime.scoring import batches
+from slan_train.fitting.distributed import join_team
 
 
 def training():

@@ -19,10 +19,10 @@ import pyarrow.compute
 import pyarrow.csv
 from harness import DATA, report, seconds, whole_process
 
-from slan_runtime.readers.tables import Reader
+from slan_runtime.ingest_report import IngestReport
+from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.simulator.cohort import simulate
-from slan_runtime.timeline.account import Account
 
 MIMIC_TABLES = ("CHARTEVENTS", "ICUSTAYS", "ADMISSIONS", "PATIENTS")
 AS_TEXT = pa.csv.ConvertOptions(column_types={"value": pa.string()})
@@ -32,10 +32,10 @@ CODES = {sensor.name: sensor.codes[0] for sensor in icu_schema().series if senso
 
 def read(path, site=None):
     """How many values there were."""
-    schema, account = icu_schema(), Account()
-    records = Reader(schema, account, site).records(path, labelled=False)
-    records.cohort(schema, account, check_spelling=False).steps(0, account)
-    return account.read
+    schema, ingest_report = icu_schema(), IngestReport()
+    records = Reader(schema, ingest_report, site).records(path, labelled=False)
+    records.cohort(schema, ingest_report, check_spelling=False).steps(0, ingest_report)
+    return ingest_report.read
 
 
 def compare(name, path, library, parse, site=None):

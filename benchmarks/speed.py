@@ -31,17 +31,17 @@ from harness import (
 )
 
 import slan_runtime
-from slan_runtime.inference.batches import run_steps
-from slan_runtime.readers.tables import Reader
+from slan_runtime.clock import HOUR
+from slan_runtime.ingest_report import IngestReport
+from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
-from slan_runtime.timeline.account import Account
-from slan_runtime.timeline.clock import HOUR
+from slan_runtime.scoring.batches import run_steps
 from slan_runtime.timeline.measurements import resolve
+from slan_train.data.dataset import make_dataset
+from slan_train.data.labelled_cohort import gather
 from slan_train.fitting.batches import Epochs
-from slan_train.fitting.dataset import make_dataset
+from slan_train.fitting.distributed import join_team
 from slan_train.fitting.loop import Fit
-from slan_train.fitting.material import gather
-from slan_train.fitting.team import join_team
 from slan_train.fitting.train import new_predictor
 from slan_train.settings import make_settings
 
@@ -50,7 +50,7 @@ HERE = Path(__file__).parent
 
 def read_cohort():
     schema = slan_runtime.load("physionet2012", "cpu").schema
-    return Reader(schema, Account()).records(DATA).cohort(schema, Account())
+    return Reader(schema, IngestReport()).records(DATA).cohort(schema, IngestReport())
 
 
 def as_table(cohort, stays):
@@ -128,8 +128,8 @@ def wide(_):
     )
     labels = pd.DataFrame({"patient": range(stays), "end": 49, "label": np.arange(stays) % 2})
     settings = make_settings("paper", data={"window": 48})
-    records = Reader(icu_schema(), Account()).records(frame, labels=labels)
-    dataset = make_dataset(gather(records, settings.data, Account()), settings)
+    records = Reader(icu_schema(), IngestReport()).records(frame, labels=labels)
+    dataset = make_dataset(gather(records, settings.data, IngestReport()), settings)
     epochs = Epochs(dataset, settings.training_for(stays))
     model = new_predictor(dataset, epochs.charts.plain, settings)
     with join_team("cpu"):

@@ -24,24 +24,24 @@ def calibrate(
 ) -> None:
     """Refit calibration and alert thresholds on a site's own data, without retraining."""
     from slan_runtime.evaluation.recalibrate import recalibrate
-    from slan_runtime.inference.card import few_events
+    from slan_runtime.ingest_report import IngestReport
     from slan_runtime.model import Model, model_bytes
-    from slan_runtime.readers.tables import Reader
-    from slan_runtime.timeline.account import Account
+    from slan_runtime.model_file.card import few_events
+    from slan_runtime.records.reader import Reader
 
     if out.exists():
         raise SlanError(f"{out} exists already; choose another --out.")
-    loaded, account = open_model(model, device), Account()
-    records = Reader(loaded.schema, account, site).records(
+    loaded, report = open_model(model, device), IngestReport()
+    records = Reader(loaded.schema, report, site).records(
         data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
-    content, report = recalibrate(model_bytes(model), loaded, records, account, alert_budget)
-    note(*account.lines())
+    content, summary = recalibrate(model_bytes(model), loaded, records, report, alert_budget)
+    note(*report.lines())
     # This raises unless the new file passes its self-check.
     card = Model(content, "The calibrated model", "cpu").card
     write_atomically(out, content)
 
-    before, after = report["before"], report["after"]
+    before, after = summary["before"], summary["after"]
     observed = f", of which {after['prevalence']:.1%} had the outcome" * (not card.task.parts)
     print(f"Wrote {out}. On {after['stays']:,} held-out stays{observed}:")
     note(*filter(None, [few_events(after["events"])]))

@@ -46,26 +46,26 @@ def evaluate(
     """Judge a model file on labelled data from any site, or a server's store on what it issued."""
     from slan_runtime.evaluation.audit import evaluate_trail, is_store
     from slan_runtime.evaluation.evaluate import evaluate
-    from slan_runtime.readers.tables import Reader
-    from slan_runtime.timeline.account import Account
+    from slan_runtime.ingest_report import IngestReport
+    from slan_runtime.records.reader import Reader
 
-    account = Account()
+    ingest_report = IngestReport()
     if any(map(is_store, data)):
         if len(data) > 1 or not labels or stays or split or compare or report:
             raise SlanError(
                 "A store is judged alone, with --labels, and takes no --stays, --split, "
                 "--compare or --report."
             )
-        result = evaluate_trail(data[0], labels, task, site, account)
-        note(*account.lines()[1:])
+        result = evaluate_trail(data[0], labels, task, site, ingest_report)
+        note(*ingest_report.lines()[1:])
         print(json.dumps(result)) if output == "json" else _print_trail(result)
         return
     loaded = open_model(model, device)
-    records = Reader(loaded.schema, account, site).records(
+    records = Reader(loaded.schema, ingest_report, site).records(
         data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
-    result = evaluate(loaded, records, account, split=split, compare=compare or ())
-    note(*account.lines())
+    result = evaluate(loaded, records, ingest_report, split=split, compare=compare or ())
+    note(*ingest_report.lines())
     if report:
         from slan_runtime.reports.pages import model_card_page
 

@@ -14,7 +14,7 @@ def fetch(
     mirror: Annotated[str | None, typer.Option(help="A URL that serves the same files.")] = None,
 ) -> None:
     """Download a public data set and check its checksums."""
-    from slan_runtime.readers.datasets.fetch import fetch
+    from slan_runtime.datasets.fetch import fetch
 
     folder = out or Path("data") / name
     note(f"Credit: {fetch(name, folder, mirror)}.")

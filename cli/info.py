@@ -11,7 +11,7 @@ def info(
     import msgspec
 
     import slan_runtime
-    from slan_runtime.inference.card import describe_steps
+    from slan_runtime.model_file.card import describe_steps
 
     loaded = slan_runtime.load(model, "cpu")
     card, origin = loaded.card, loaded.card.provenance

@@ -12,7 +12,7 @@ from . import options
 from .console import note, print_table
 
 if TYPE_CHECKING:
-    from slan_runtime.ward.store import Store
+    from slan_runtime.store.store import Store
 
 app = typer.Typer(
     help="List, discharge, erase or back up the patients of a store.", rich_markup_mode=None
@@ -66,7 +66,7 @@ def discharge(
     ] = None,
 ) -> None:
     """End a stay. Later rows of that patient start a new one."""
-    from slan_runtime.readers.times import TimeStyle, parse_time
+    from slan_runtime.parsing.times import TimeStyle, parse_time
 
     moment, clock = parse_time(time, TimeStyle())
     with _open(state) as store:
@@ -93,7 +93,7 @@ def backup(
 
 
 def _open(path: Path) -> Store:
-    from slan_runtime.ward.store import Store
+    from slan_runtime.store.store import Store
 
     if not path.is_file():
         raise SlanError(f"{path}: no such store; name one with --state.")

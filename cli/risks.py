@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from slan_runtime.inference.drivers import recent_hours
-from slan_runtime.inference.scores import Scores
 from slan_runtime.reports.text import inert, printable
+from slan_runtime.scores import Scores
+from slan_runtime.scoring.attribution import recent_hours
 
 from .console import SIMULATED, print_columns, print_table
 

@@ -53,18 +53,18 @@ def score(
                 if isinstance(result, SlanError):
                     note(f"Skipped: {result}")
                 else:
-                    note(*result.account.lines()[1:])
+                    note(*result.report.lines()[1:])
                     show(result)
                 complete &= not isinstance(result, SlanError) and result.complete
     else:
         if state:
             with loaded.ward(state, site=site) as ward:
                 scores = ward.run(inputs, stays=stays, patient=patient)
-                note(*scores.account.lines())
+                note(*scores.report.lines())
                 show(scores)
         else:
             scores = loaded.run(inputs, stays=stays, site=site, patient=patient)
-            note(*scores.account.lines())
+            note(*scores.report.lines())
             if report:
                 from slan_runtime.reports.pages import patient_page
 

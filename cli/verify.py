@@ -11,7 +11,7 @@ from . import options
 from .console import has_extra, note, open_model, print_table, require_extra
 
 if TYPE_CHECKING:
-    from slan_runtime.inference.session import Session
+    from slan_runtime.model_file.session import Session
 
 _BATCH = 1024
 
@@ -32,10 +32,10 @@ def verify(
     device: options.Device = "auto",
 ) -> None:
     """Prove that a model file is intact and computes what was trained."""
-    from slan_runtime.inference.inspection import step_latency
-    from slan_runtime.inference.session import TOLERANCE
-    from slan_runtime.readers.tables import Reader
-    from slan_runtime.timeline.account import Account
+    from slan_runtime.ingest_report import IngestReport
+    from slan_runtime.model_file.inspection import step_latency
+    from slan_runtime.model_file.session import TOLERANCE
+    from slan_runtime.records.reader import Reader
 
     loaded = open_model(model, device)
     results = {"the stay embedded in the file": loaded.session.self_check()}
@@ -48,15 +48,13 @@ def verify(
         source = Run(run) if run else proof.source_run(loaded)
     if source:
         note(f"Comparing with the float64 torch cell of {source.folder}.")
-        account, given = Account(), None
+        report, given = IngestReport(), None
         if data:
-            records = Reader(loaded.schema, account, site).records(
-                data, stays=stays, labelled=False
-            )
+            records = Reader(loaded.schema, report, site).records(data, stays=stays, labelled=False)
             given = proof.sample_stays(
-                loaded, records.cohort(loaded.schema, account), sample, account
+                loaded, records.cohort(loaded.schema, report), sample, report
             )
-            note(*account.lines())
+            note(*report.lines())
         results |= proof.verify(loaded, source, given)
     elif data:
         raise SlanError(
@@ -85,8 +83,8 @@ def verify(
 
 
 def _inspect_cuda(session: Session) -> None:
-    from slan_runtime.inference.bound import fastest_binding
-    from slan_runtime.inference.inspection import nodes_on_cpu
+    from slan_runtime.model_file.inspection import nodes_on_cpu
+    from slan_runtime.model_file.io_binding import fastest_binding
 
     if strays := nodes_on_cpu(session):
         raise SlanError(

@@ -7,11 +7,11 @@ import onnx
 
 from slan_runtime import SlanError
 from slan_runtime.atomic import write_atomically
-from slan_runtime.inference.batches import run_steps
-from slan_runtime.inference.manifest import EmbeddedStay, Manifest, seal
-from slan_runtime.inference.session import TOLERANCE
 from slan_runtime.model import Model
+from slan_runtime.model_file.manifest import EmbeddedStay, Manifest, seal
+from slan_runtime.model_file.session import TOLERANCE
 from slan_runtime.schema.sensors import Schema
+from slan_runtime.scoring.batches import run_steps
 from slan_train.model.predictor import Predictor
 from slan_train.runs import Run
 

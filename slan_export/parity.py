@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import torch
 
-from slan_runtime.inference.batches import run_steps
-from slan_runtime.inference.manifest import SCATTER
-from slan_runtime.inference.session import Session, State
+from slan_runtime.model_file.manifest import SCATTER
+from slan_runtime.model_file.session import Session, State
+from slan_runtime.scoring.batches import run_steps
 from slan_runtime.timeline.steps import Steps
 from slan_train.model.predictor import Predictor
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from slan_runtime.arrays import offsets
+from slan_runtime.clock import milliseconds
 from slan_runtime.schema.sensors import Schema
-from slan_runtime.timeline.arrays import offsets
-from slan_runtime.timeline.clock import milliseconds
 from slan_runtime.timeline.steps import Steps
 from slan_train.model.predictor import Predictor
 from slan_train.model.scaling import Scaling

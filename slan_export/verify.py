@@ -3,8 +3,8 @@
 import numpy as np
 
 from slan_runtime import SlanError
+from slan_runtime.ingest_report import IngestReport
 from slan_runtime.model import Model
-from slan_runtime.timeline.account import Account
 from slan_runtime.timeline.cohort import Cohort
 from slan_runtime.timeline.steps import Steps
 from slan_train.runs import Run
@@ -21,9 +21,9 @@ def source_run(model: Model) -> Run | None:
     )
 
 
-def sample_stays(model: Model, cohort: Cohort, most: int, account: Account) -> Steps:
+def sample_stays(model: Model, cohort: Cohort, most: int, report: IngestReport) -> Steps:
     """Up to `most` of the stays, spread evenly from the shortest to the longest."""
-    steps = cohort.steps(model.resolution, account)
+    steps = cohort.steps(model.resolution, report)
     by_length = np.argsort(steps.lengths, kind="stable")
     return steps[
         by_length[np.linspace(len(steps) - 1, 0, min(most, len(steps))).round().astype(int)]

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 from .errors import SlanError
-from .inference.patient import Patient, Time
-from .inference.scores import Scores
-from .inference.session import TOLERANCE, Session
-from .readers.tables import Reader, SiteFile, Table, Tables
-from .readers.values import MISSING
-from .timeline.account import Account
+from .ingest_report import IngestReport
+from .model_file.session import TOLERANCE, Session
+from .records.reader import Reader, SiteFile, Table, Tables
+from .rules.values import MISSING
+from .scores import Scores
+from .streaming.patient import Patient, Time
 from .ward.ward import Ward
 
 SHIPPED = {"physionet2012": Path(__file__).parent / "models" / "physionet2012.onnx"}
@@ -74,13 +74,13 @@ class Model:
         patient: str | None = None,
     ) -> Scores:
         """Read and score once, for callers that want several views of the result."""
-        account = Account()
+        report = IngestReport()
         cohort = (
-            Reader(self.schema, account, site)
+            Reader(self.schema, report, site)
             .records(data, stays=stays, patient=patient, labelled=False)
-            .cohort(self.schema, account)
+            .cohort(self.schema, report)
         )
-        return Scores.of(self.session, cohort, account)
+        return Scores.of(self.session, cohort, report)
 
     def ward(self, path: str | Path | None, *, site: SiteFile = None) -> Ward:
         """The store at `path`, made if need be, for scoring that continues from call to call."""

@@ -18,9 +18,9 @@ import torch
 
 from slan_runtime import SlanError
 from slan_runtime.atomic import write_atomically
-from slan_runtime.inference.card import Card
+from slan_runtime.model_file.card import Card
+from slan_runtime.outcomes.splits import Split
 from slan_runtime.reports.text import inert
-from slan_runtime.timeline.splits import Split
 
 from .model.predictor import Predictor
 from .settings import Settings

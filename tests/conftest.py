@@ -3,10 +3,8 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from support import SMALL, train_run
 
 import slan_runtime
-from slan_export.export import export
 from slan_runtime.simulator.cohort import simulate
 
 hypothesis.settings.register_profile(
@@ -34,6 +32,8 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(cohort, tmp_path_factory):
+    from support.training import SMALL, train_run  # deferred, since the runtime's tests lack torch
+
     return train_run(
         cohort,
         tmp_path_factory.mktemp("trained") / "runs" / "one",
@@ -44,6 +44,8 @@ def run(cohort, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model_file(run):
+    from slan_export.export import export
+
     path = run.folder.parents[1] / "slan_step.onnx"
     export(run, path)
     return path

@@ -10,21 +10,21 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from ..arrays import count_up_to, run_starts
+from ..clock import HOUR, NEVER, Clock, milliseconds
 from ..errors import SlanError
-from ..inference.alerts import LEVELS
-from ..readers.labels import LabelTable
-from ..readers.stays import StayTable, numbered
-from ..readers.tables import Reader, SiteFile, Table
+from ..ingest_report import IngestReport
+from ..outcomes.task import Labels, Task
+from ..readers.tables.label_table import LabelTable
+from ..readers.tables.stay_table import StayTable, numbered
+from ..records.reader import Reader, SiteFile, Table
 from ..schema.sensors import Schema, Sensor
-from ..timeline.account import Account
-from ..timeline.arrays import count_up_to, run_starts
-from ..timeline.clock import HOUR, NEVER, Clock, milliseconds
+from ..scoring.alerts import LEVELS
+from ..store.store import Store
 from ..timeline.cohort import Cohort
-from ..timeline.labels import Labels, Task
 from ..timeline.measurements import Measurements
-from ..ward.store import Store
 from . import metrics
-from .results import Judge, Result
+from .results import MetricsBuilder, Result
 
 _SCHEMA = Schema([Sensor("risk")])
 
@@ -89,16 +89,16 @@ def is_store(path: Path) -> bool:
 
 
 def evaluate_trail(
-    path: Path, labels: Table, outcome: str | None, site: SiteFile, account: Account
+    path: Path, labels: Table, outcome: str | None, site: SiteFile, report: IngestReport
 ) -> Result:
     """At each reported hour, a stay counts with the last risk that had been issued by then."""
     trail = _Trail.read(path)
     task, cohort, issues = trail.task, trail.cohort(), trail.issues
     table: LabelTable = (
-        Reader(_SCHEMA, account, site).labels(labels, outcome, task).placed_in(trail.stays)
+        Reader(_SCHEMA, report, site).labels(labels, outcome, task).placed_in(trail.stays)
     )
-    table.require_fits(task, account)
-    own = table.attach(cohort, np.zeros(len(table.value), np.int8), account)
+    table.require_fits(task, report)
+    own = table.attach(cohort, np.zeros(len(table.value), np.int8), report)
     excluded = Counter[str]()
     if not task.horizon:
         task.examples(cohort, own, [task.window], excluded)
@@ -113,7 +113,7 @@ def evaluate_trail(
     risk = np.array(risks).reshape(len(examples), len(task.outputs))
     given = ~np.isnan(risk[:, 0])
     if not given.all():
-        account.note(f"{np.sum(~given):,} moments are left out, since their risk was withheld.")
+        report.note(f"{np.sum(~given):,} moments are left out, since their risk was withheld.")
     result = Result(
         task=task.describe(),
         kind=task.kind,
@@ -123,11 +123,11 @@ def evaluate_trail(
         excluded=dict(excluded),
     )
     if metrics.has_both_classes(examples.value[given]):
-        result |= Judge(
+        result |= MetricsBuilder(
             task, examples[given], risk[given], cohort.stays.patient, task.is_rolling(own)
         ).overall()
     else:
-        account.note("There is no AUROC: the stays at risk at the reported hours lack one outcome.")
+        report.note("There is no AUROC: the stays at risk at the reported hours lack one outcome.")
     return result | {"lead_times": [] if task.exclusive else _lead_times(trail, cohort, own)}
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from ..inference.risks import assess, history
+from ..arrays import run_starts
+from ..clock import HOUR, NEVER, milliseconds
 from ..model import Model
-from ..timeline.arrays import run_starts
-from ..timeline.clock import HOUR, NEVER, milliseconds
+from ..outcomes.task import Examples, Labels, Task, follow_up
+from ..scoring.assessments import assess, history
 from ..timeline.cohort import Cohort
 from ..timeline.forks import Moments
-from ..timeline.labels import Examples, Labels, Task, follow_up
 from . import drift, metrics
 from .news2 import THRESHOLDS, News2
 from .results import Result

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..inference.card import Calibration
-from ..timeline.labels import Examples, Task
+from ..model_file.card import Calibration
+from ..outcomes.task import Examples, Task
 from .logistic import WEAK_PULL, logistic_fit, logit, sigmoid, softmax, softmax_fit
-from .utility import Stakes
+from .utility import UtilityScore
 
 _PULL = 5.0
 """About the weight of forty stays: it steadies a fit on a small sample, and is soon outweighed."""
@@ -16,7 +16,7 @@ def calibrate(
     examples: Examples,
     task: Task,
     prior: Calibration | None,
-    stakes: Stakes | None = None,
+    stakes: UtilityScore | None = None,
 ) -> Calibration:
     """Platt scaling of each output, or for classes one temperature and a shift each.
 

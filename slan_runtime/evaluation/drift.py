@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..inference.card import Card, Profile
+from ..clock import HOUR
+from ..model_file.card import Card, Profile
 from ..schema.sensors import Schema
-from ..timeline.clock import HOUR
 from ..timeline.forks import Moments
 from ..timeline.steps import Steps
 

@@ -6,25 +6,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..clock import milliseconds
 from ..errors import SlanError
-from ..inference.card import Card
+from ..ingest_report import IngestReport
 from ..model import Model
-from ..readers.records import Records
+from ..model_file.card import Card
+from ..outcomes.splits import Split
+from ..outcomes.task import Labels
+from ..records.records import Records
 from ..schema.sensors import Schema
-from ..timeline.account import Account
-from ..timeline.clock import milliseconds
 from ..timeline.cohort import Cohort
-from ..timeline.labels import Labels
-from ..timeline.splits import Split
 from ..timeline.steps import build_steps
 from . import drift, metrics
 from .by_event import by_event
 from .news2 import News2
 from .order_check import check_order
-from .results import Judge, Result
+from .predictions import Predictions, SiteData
+from .results import MetricsBuilder, Result
 from .thresholds import alert_rates
-from .trial import SiteData, Trial
-from .utility import Stakes
+from .utility import UtilityScore
 
 _AGES = {
     "under 45": (0, 45),
@@ -38,13 +38,13 @@ _FEWEST_PER_CLASS = 5
 def evaluate(
     model: Model,
     records: Records,
-    account: Account,
+    report: IngestReport,
     *,
     split: str | None = None,
     compare: Sequence[str] = (),
 ) -> Result:
     """`split` is "test", "all", or None for the test split wherever there is one."""
-    site, table = SiteData.of(model, records, account), records.require_labels()
+    site, table = SiteData.of(model, records, report), records.require_labels()
     if split != "all":
         site.require_known_split()
     tested = site.labels.split == Split.TEST
@@ -55,15 +55,17 @@ def evaluate(
             "was trained with; add a split column, or use --split all on new patients."
         )
     if site.same_patients and split == "all":
-        account.note("These figures include the model's own training patients.")
+        report.note("These figures include the model's own training patients.")
     labels = site.labels[tested] if split == "test" else site.labels
-    trial = Trial.of(model, site.cohort, labels)
+    trial = Predictions.of(model, site.cohort, labels)
     examples, patient = trial.examples, site.cohort.stays.patient[trial.examples.stay]
 
     task, threshold = model.card.task, model.card.calibration.utility_threshold
-    judge = Judge(task, examples, trial.risk, site.cohort.stays.patient, task.is_rolling(labels))
+    judge = MetricsBuilder(
+        task, examples, trial.risk, site.cohort.stays.patient, task.is_rolling(labels)
+    )
     overall, last = judge.overall(), judge.last
-    if threshold is not None and (stakes := Stakes.of(table.gain, labels, examples)):
+    if threshold is not None and (stakes := UtilityScore.of(table.gain, labels, examples)):
         overall["utility"] = stakes.utility(trial.risk[:, 0], threshold)
         overall["intervals"]["utility"] = stakes.interval(trial.risk[:, 0], threshold)
     news2 = News2.of(records, site.cohort) if model.card.adverse else None
@@ -105,7 +107,7 @@ def _subgroups(schema: Schema, static: np.ndarray) -> Iterator[tuple[str, np.nda
 
 
 def _beside(
-    name: str, score: np.ndarray, trial: Trial, last: np.ndarray, patient: np.ndarray
+    name: str, score: np.ndarray, trial: Predictions, last: np.ndarray, patient: np.ndarray
 ) -> Result:
     """An existing score and the model's first output, on the stays that have that score."""
     rows = last & ~np.isnan(score)
@@ -119,7 +121,7 @@ def _beside(
     return result
 
 
-def _alerts(card: Card, trial: Trial, events: Result) -> list[Result]:
+def _alerts(card: Card, trial: Predictions, events: Result) -> list[Result]:
     """Each level or above, as scoring shows it: over the judged hours, and by event."""
     results = []
     for level, alert in enumerate(card.calibration.alerts, 1):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from ..timeline.arrays import run_starts
-from ..timeline.labels import Examples
+from ..arrays import run_starts
+from ..outcomes.task import Examples
 from .logistic import logistic_fit, logit
 
 RESAMPLES = 500

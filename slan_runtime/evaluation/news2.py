@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from ..errors import SlanError
-from ..readers.records import Records
+from ..ingest_report import IngestReport
+from ..records.records import Records
 from ..schema.sensors import Schema, icu_schema
-from ..timeline.account import Account
 from ..timeline.cohort import Cohort
 from ..timeline.forks import Moments, Runs
 
@@ -44,7 +44,7 @@ class News2:
         names = {name for parameter in _PARAMETERS.values() for name in parameter.sensors}
         schema = Schema(sensor for sensor in icu_schema().inputs if sensor.name in names)
         try:
-            cohort = records.cohort(schema, Account(), check_spelling=False)
+            cohort = records.cohort(schema, IngestReport(), check_spelling=False)
         except SlanError:  # which is what records without any of these sensors get
             return None
         measured = {schema.names[sensor] for sensor in np.unique(cohort.measurements.sensor)}

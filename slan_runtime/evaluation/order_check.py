@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from ..inference.batches import run_steps
-from ..inference.session import TOLERANCE, Session
-from ..inference.what_if import Edits, risks_after
+from ..model_file.session import TOLERANCE, Session
 from ..schema.sensors import icu_schema, with_order_of
+from ..scoring.batches import run_steps
+from ..scoring.what_if import Edits, risks_after
 from ..timeline.steps import Steps
 from .results import Result
 

@@ -5,33 +5,37 @@ import onnx
 from msgspec.structs import replace
 
 from ..errors import SlanError
-from ..inference.alerts import meaningful
-from ..inference.manifest import seal
-from ..inference.risks import assess
+from ..ingest_report import IngestReport
 from ..model import Model
-from ..readers.records import Records
-from ..readers.vocabulary import same_outcome
-from ..timeline.account import Account
-from ..timeline.splits import Split
+from ..model_file.manifest import seal
+from ..outcomes.splits import Split
+from ..parsing.vocabulary import same_outcome
+from ..records.records import Records
+from ..scoring.alerts import meaningful
+from ..scoring.assessments import assess
 from .calibration import calibrate, calibrated
 from .metrics import beats_chance, count_events, figures, headline_rows
+from .predictions import Predictions, SiteData
 from .thresholds import Hourly, choose_alerts
-from .trial import SiteData, Trial
-from .utility import Stakes
+from .utility import UtilityScore
 
 
 def recalibrate(
-    content: bytes, model: Model, records: Records, account: Account, budget: float | None = None
+    content: bytes,
+    model: Model,
+    records: Records,
+    report: IngestReport,
+    budget: float | None = None,
 ) -> tuple[bytes, dict[str, dict[str, float]]]:
     """The new file, and the figures before and after on the patients that the fit did not see."""
-    site, card = SiteData.of(model, records, account), model.card
+    site, card = SiteData.of(model, records, report), model.card
     site.require_known_split()
     # On its own training patients a model is too sure of itself, and would be calibrated to that.
     used = [Split.VALIDATION] if site.trained_on else [Split.TRAIN, Split.VALIDATION]
     labels = site.labels[np.isin(site.labels.split, used)]
-    fitting = Trial.of(model, site.cohort, labels)
-    held_out = Trial.of(model, site.cohort, site.labels[site.labels.split == Split.TEST])
-    stakes = Stakes.of(records.require_labels().gain, labels, fitting.examples)
+    fitting = Predictions.of(model, site.cohort, labels)
+    held_out = Predictions.of(model, site.cohort, site.labels[site.labels.split == Split.TEST])
+    stakes = UtilityScore.of(records.require_labels().gain, labels, fitting.examples)
     calibration = calibrate(fitting.logit, fitting.examples, card.task, card.calibration, stakes)
 
     outputs = zip(fitting.examples.value.T, fitting.risk.T, strict=True)
@@ -59,7 +63,7 @@ def recalibrate(
 
     last = headline_rows(held_out.examples, card.task.is_rolling(site.labels))
     outcome = held_out.examples.value[last]
-    report = {
+    summary = {
         name: {
             **held_out.examples[last].extent(),
             "events": count_events(outcome, held_out.examples.stay[last]),
@@ -78,7 +82,7 @@ def recalibrate(
         card,
         calibration=replace(calibration, site_digest=site.digest),
         limits=limits,
-        metrics={"site test": report["after"]},
+        metrics={"site test": summary["after"]},
     )
     check = replace(manifest.check, risk=risk(np.array(manifest.check.logit)).tolist())
     proto = onnx.load_from_string(content)
@@ -89,4 +93,4 @@ def recalibrate(
                 onnx.numpy_helper.from_array(np.array(values[tensor.name], np.float32), tensor.name)
             )
     onnx.helper.set_model_props(proto, replace(manifest, card=card, check=check).metadata())
-    return seal(proto.SerializeToString()), report
+    return seal(proto.SerializeToString()), summary

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..timeline.clock import HOUR, milliseconds
-from ..timeline.labels import Examples, Task
+from ..clock import HOUR, milliseconds
+from ..outcomes.task import Examples, Task
 from . import metrics
 
 Result = dict[str, Any]
@@ -14,7 +14,7 @@ Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Judge:
+class MetricsBuilder:
     task: Task
     examples: Examples
     risk: np.ndarray

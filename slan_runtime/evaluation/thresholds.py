@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference.alerts import Level, levels_along
-from ..inference.card import Alert
-from ..timeline.arrays import run_starts
-from ..timeline.labels import Examples
+from ..arrays import run_starts
+from ..model_file.card import Alert
+from ..outcomes.task import Examples
+from ..scoring.alerts import Level, levels_along
 from .metrics import beats_chance
 
 _SENSITIVITIES = {Level.WATCH: 0.8, Level.HIGH: 0.5}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..timeline.labels import Examples, Labels
+from ..outcomes.task import Examples, Labels
 from .logistic import logit, sigmoid
 from .metrics import Figures, bootstrap
 
@@ -15,7 +15,7 @@ _BLUR = 0.15
 
 
 @dataclass(frozen=True)
-class Stakes:
+class UtilityScore:
     """Utility is 0 for never warning, and 1 for warning exactly when it pays."""
 
     gain: np.ndarray
@@ -25,7 +25,7 @@ class Stakes:
     """Each example's label. A label with no example, such as one past the window, gets silence."""
 
     @classmethod
-    def of(cls, gain: np.ndarray | None, labels: Labels, examples: Examples) -> Stakes | None:
+    def of(cls, gain: np.ndarray | None, labels: Labels, examples: Examples) -> UtilityScore | None:
         """From the gain of each row of the labels' table, if it has any."""
         if gain is None:
             return None

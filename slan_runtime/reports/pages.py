@@ -6,14 +6,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ..arrays import run_starts
+from ..clock import HOUR
 from ..errors import SlanError
-from ..inference.alerts import Level, Status
-from ..inference.card import Card
-from ..inference.drivers import recent_hours
-from ..inference.scores import Scores
 from ..limits import REPORT_STAYS
-from ..timeline.arrays import run_starts
-from ..timeline.clock import HOUR
+from ..model_file.card import Card
+from ..scores import Scores
+from ..scoring.alerts import Level, Status
+from ..scoring.attribution import recent_hours
 from . import wording
 from .plots import Plot, around
 
@@ -47,7 +47,7 @@ def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:
         stays=stays,
         warnings=warnings,
         recent_hours=recent_hours(scores.card),
-        account=scores.account.lines() * bool(scores.account.read),
+        report=scores.report.lines() * bool(scores.report.read),
     )
 
 

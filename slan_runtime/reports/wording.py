@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..inference.card import FEW_EVENTS
+from ..model_file.card import FEW_EVENTS
 
 FEW = f"* Uncertain: it rests on fewer than {FEW_EVENTS} events."
 

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import limits
 from ..errors import SlanError
-from ..ward.database import StoreError
+from ..store.database import StoreError
 from .service import Unknown, Withheld
 
 log = logging.getLogger("slan")

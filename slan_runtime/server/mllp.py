@@ -11,8 +11,8 @@ from ..errors import SlanError
 from ..readers.feeds import hl7
 from ..readers.feeds.hl7_segments import Outcome, Segment, Unsupported, acknowledgement, split
 from ..readers.feeds.message import Message
-from ..ward.database import StoreError
-from .assessments import left_out_lines
+from ..store.database import StoreError
+from .fhir_responses import left_out_lines
 from .guard import log_fault
 from .service import Service
 

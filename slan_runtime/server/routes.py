@@ -15,8 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..errors import SlanError
 from ..readers.feeds import fhir, plain
-from ..ward.database import StoreError
-from . import assessments, views
+from ..store.database import StoreError
+from . import fhir_responses, views
 from .guard import OPEN, Guard, body
 from .mllp import acknowledged
 from .service import Service, Unknown, Withheld
@@ -90,7 +90,7 @@ def _add_feeds(app: FastAPI, service: Service) -> None:
         """A Bundle, or any one resource. It is kept whole or not at all."""
         content = await body(request)
         accepted = await service.receive("fhir", lambda message: fhir.parse(content, message))
-        return _json(assessments.operation_outcome(accepted), _FHIR)
+        return _json(fhir_responses.operation_outcome(accepted), _FHIR)
 
     @app.post("/fhir/{kind}", tags=["fhir"], **resource)
     async def fhir_create(
@@ -151,8 +151,10 @@ def _add_patients(app: FastAPI, service: Service) -> None:
         except Unknown:
             found = []
         method = service.ward.card.task.describe()
-        resources = [assessments.risk_assessment(own, method, demo=service.demo) for own in found]
-        return _json(assessments.search_result(resources), _FHIR)
+        resources = [
+            fhir_responses.risk_assessment(own, method, demo=service.demo) for own in found
+        ]
+        return _json(fhir_responses.search_result(resources), _FHIR)
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
@@ -163,13 +165,13 @@ def _add_operations(app: FastAPI, service: Service) -> None:
     @app.get("/health", tags=["operations"], responses={503: {"description": "The store fails."}})
     async def health() -> Response:
         """Whether the store answers, and its last write succeeded."""
-        await service.desk.run(lambda *_: None)
+        await service.worker.run(lambda *_: None)
         status = {
-            "status": "failing" if service.desk.failing else "ok",
+            "status": "failing" if service.worker.failing else "ok",
             "model": service.ward.session.digest,
         }
         return Response(
-            msgspec.json.encode(status), 503 if service.desk.failing else 200, media_type=_JSON
+            msgspec.json.encode(status), 503 if service.worker.failing else 200, media_type=_JSON
         )
 
     @app.get("/metrics", tags=["operations"], response_class=Response)

@@ -18,11 +18,11 @@ from ..model import Model
 from ..ward.live import LiveWard
 from . import demo, mllp
 from .connection import Connection
-from .desk import Desk
 from .guard import log_fault, read_token
 from .listening import Listening
 from .routes import make_app
 from .service import Service
+from .store_worker import StoreWorker
 
 log = logging.getLogger("slan")
 
@@ -50,15 +50,15 @@ def serve(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="slan-demo-")), "demo.db"
         )
         stack.enter_context(_only_server(store))
-        desk = Desk(lambda: LiveWard(model.session, store, site, silent=silent))
-        stack.callback(desk.close)
-        if desk.ward.site_changed:
+        worker = StoreWorker(lambda: LiveWard(model.session, store, site, silent=silent))
+        stack.callback(worker.close)
+        if worker.ward.site_changed:
             log.warning(
                 "The site file has changed. Stays follow it now, but stored values keep the "
                 "sensor and unit that they were read as, until their messages are sent again."
             )
         token = read_token(token_file := token_file or store.with_name(f"{store.name}.token"))
-        service = Service(desk, 60 * stale_minutes, demo=state is None)
+        service = Service(worker, 60 * stale_minutes, demo=state is None)
         config = uvicorn.Config(
             make_app(service, token),
             http=Connection,

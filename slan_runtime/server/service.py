@@ -10,21 +10,21 @@ from collections.abc import Callable
 
 import msgspec
 
+from ..clock import HOUR
 from ..errors import SlanError
-from ..inference.alerts import LEVELS
-from ..inference.scores import Scores
 from ..readers.feeds.message import Message
-from ..readers.naming import Namer
-from ..readers.values import UNKNOWN
 from ..reports.pages import patient_page
-from ..timeline.clock import HOUR
-from ..ward.database import StoreError
+from ..rules.sensor_mapping import SensorMapper
+from ..rules.values import UNKNOWN
+from ..scores import Scores
+from ..scoring.alerts import LEVELS
+from ..store.database import StoreError
+from ..store.store import Stay
 from ..ward.live import LiveWard
-from ..ward.store import Stay
 from . import views
-from .desk import Desk
-from .drivers import DriverCache
+from .driver_cache import DriverCache
 from .metrics import Metrics
+from .store_worker import StoreWorker
 
 log = logging.getLogger("slan")
 
@@ -41,18 +41,23 @@ class Withheld(SlanError):
 
 
 class Service:
-    def __init__(self, desk: Desk, stale_after: float, *, demo: bool) -> None:
+    def __init__(self, worker: StoreWorker, stale_after: float, *, demo: bool) -> None:
         """`stale_after` is in seconds."""
-        self.desk, self.ward, self.demo, self._stale_after = desk, desk.ward, demo, stale_after
-        self.metrics = Metrics(self.ward.session.digest, lambda: desk.failing)
-        self._namer = Namer(self.ward.site, self.ward.session.schema)
-        self._namer.require_known_targets(self.ward.session.schema)
+        self.worker, self.ward, self.demo, self._stale_after = (
+            worker,
+            worker.ward,
+            demo,
+            stale_after,
+        )
+        self.metrics = Metrics(self.ward.session.digest, lambda: worker.failing)
+        self._mapper = SensorMapper(self.ward.site, self.ward.session.schema)
+        self._mapper.require_known_targets(self.ward.session.schema)
         self._drivers = DriverCache(self._explained)
         self._looked = asyncio.Event()
         self._refused = self._logged = -math.inf
 
     def message(self) -> Message:
-        return Message(self._namer, self.ward.site, live=True)
+        return Message(self._mapper, self.ward.site, live=True)
 
     async def receive(self, feed: str, parse: Callable[[Message], None]) -> views.Accepted:
         """Returns once the message is on disk."""
@@ -61,7 +66,7 @@ class Service:
             if self.demo and feed != "demo":
                 raise Withheld("A demo keeps nothing, and so takes no data.")
             parse(message)
-            accepted = await self.desk.run(lambda ward, now: self._take(ward, message, now))
+            accepted = await self.worker.run(lambda ward, now: self._take(ward, message, now))
             outcome = "accepted"
         except StoreError as error:
             outcome = "failed"
@@ -99,11 +104,11 @@ class Service:
 
     async def overview(self) -> views.Overview:
         ward, card = self.ward, self.ward.card
-        patients = [name for name, _ in await self.desk.run(lambda ward, _: ward.admitted())]
+        patients = [name for name, _ in await self.worker.run(lambda ward, _: ward.admitted())]
         found: dict[str, views.Listed] = {}
         for first in range(0, len(patients), _LISTED_TOGETHER):
             part = patients[first : first + _LISTED_TOGETHER]
-            found |= await self.desk.run(functools.partial(self._list, part))
+            found |= await self.worker.run(functools.partial(self._list, part))
         listed = list(found.values())
         self._drivers.fill_in(listed)
         self._looked.set()
@@ -115,7 +120,7 @@ class Service:
             ward.silent,
             card.provenance.simulated,
             self.demo,
-            self.desk.failing,
+            self.worker.failing,
             time.monotonic() - self._refused < self._stale_after,
             ward.session.digest,
         )
@@ -153,7 +158,7 @@ class Service:
             own.history = [views.step(ward.card.task, stay.since, step) for step in steps]
             return own, ward.so_far(name, stay) if steps else None
 
-        detailed, scores = await self.desk.run(look)
+        detailed, scores = await self.worker.run(look)
         drivers = await asyncio.to_thread(scores.strongest, 0) if scores else []
         detailed.drivers = msgspec.convert(drivers, list[views.Driver])
         return detailed
@@ -167,7 +172,7 @@ class Service:
                 ward, name, stay, now, self._stale_after
             )
 
-        scores, now = await self.desk.run(look)
+        scores, now = await self.worker.run(look)
         age = now.get("age_seconds")
         warnings = {
             "SIMULATED: this patient is made up.": self.demo,
@@ -186,15 +191,15 @@ class Service:
                 raise Unknown("There is no such patient.")
             return [views.issued(issue) for issue in ward.trail.of_chart(chart[0], skip, most)]
 
-        return await self.desk.run(look)
+        return await self.worker.run(look)
 
     async def keep_up(self) -> None:
         """Rescore what is pending. While the page is open, renew its drivers, oldest first."""
         while True:
             with contextlib.suppress(StoreError):  # which the page and the health check show
-                for patient in await self.desk.run(_pending):
+                for patient in await self.worker.run(_pending):
                     with contextlib.suppress(Unknown):
-                        await self.desk.run(functools.partial(self._stay, patient))
+                        await self.worker.run(functools.partial(self._stay, patient))
                 await self._drivers.renew(seconds=2)
             await self._looked.wait()
             self._looked.clear()

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ..inference.alerts import LEVELS, NO_ALERT, STATUSES
-from ..inference.course import Verdict
-from ..timeline.clock import HOUR, Clock
-from ..timeline.labels import Task
+from ..clock import HOUR, Clock
+from ..outcomes.task import Task
+from ..scoring.alerts import LEVELS, NO_ALERT, STATUSES
+from ..store.audit_log import AuditEntry
+from ..store.store import Stay
+from ..streaming.stay_scorer import Assessment
 from ..ward.live import LiveWard
-from ..ward.store import Stay
-from ..ward.trail import Issue
 
 TREND_STEPS = 48
 
@@ -148,13 +148,13 @@ def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_aft
     return fields
 
 
-def _issue_fields(issue: Issue) -> dict:
+def _issue_fields(issue: AuditEntry) -> dict:
     """Those of `Risk`."""
     texts = {name: getattr(issue, name) for name in ("status", "alert", "rule", "cautions")}
     return _risk_fields(issue.task, issue.start, issue.time, issue.risks) | texts
 
 
-def step(task: Task, start: int, verdict: Verdict) -> Risk:
+def step(task: Task, start: int, verdict: Assessment) -> Risk:
     return Risk(
         **_risk_fields(task, start, start + verdict.time, verdict.risks),
         status=STATUSES[verdict.status],
@@ -164,7 +164,7 @@ def step(task: Task, start: int, verdict: Verdict) -> Risk:
     )
 
 
-def issued(issue: Issue) -> Issued:
+def issued(issue: AuditEntry) -> Issued:
     return Issued(
         **_issue_fields(issue),
         at=Clock.UTC.epoch + dt.timedelta(milliseconds=issue.at),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..arrays import Columns, narrowed, offsets, run_starts, sort_order
+from ..clock import Clock
+from ..ingest_report import IngestReport
 from ..schema.sensors import Schema
-from .account import Account
-from .arrays import Columns, narrowed, offsets, run_starts, sort_order
-from .clock import Clock
 from .doubt import SWITCHED_OFF, trusted
 from .forks import Moments, Runs, fork
 from .measurements import Measurements, resolve, standing
@@ -39,24 +39,24 @@ class Cohort:
     measurements: Measurements
     """Every valid row with its revisions, since which one stands depends on when one asks."""
 
-    def readings(self, resolution: int, account: Account | None = None) -> Measurements:
+    def readings(self, resolution: int, report: IngestReport | None = None) -> Measurements:
         """Those that a model is given, as everything is known now."""
-        readings = standing(self.measurements, self.schema, account)
-        return readings[self._trusted(readings, resolution, account)]
+        readings = standing(self.measurements, self.schema, report)
+        return readings[self._trusted(readings, resolution, report)]
 
-    def steps(self, resolution: int, account: Account | None = None) -> Steps:
+    def steps(self, resolution: int, report: IngestReport | None = None) -> Steps:
         """Every stay as it is known now."""
-        readings = self.readings(resolution, account)
+        readings = self.readings(resolution, report)
         return build_steps(readings, len(self.stays), self.schema, resolution)
 
     def _trusted(
-        self, readings: Measurements, resolution: int, account: Account | None
+        self, readings: Measurements, resolution: int, report: IngestReport | None
     ) -> np.ndarray:
         used = trusted(readings, Runs.unforked(len(self.stays)), resolution)
-        if account:
+        if report:
             switched_off = np.isfinite(readings.value) & ~used
-            account.leave_out(SWITCHED_OFF, switched_off, readings.sensor, self.schema.names)
-            account.used -= int(switched_off.sum())
+            report.leave_out(SWITCHED_OFF, switched_off, readings.sensor, self.schema.names)
+            report.used -= int(switched_off.sum())
         return used
 
     def parts(self, rows: int) -> list[tuple[int, Cohort]]:
@@ -102,11 +102,13 @@ class Cohort:
         runs = Runs.unforked(len(self.stays))
         return Bedside.of(self.as_arrived(moments), runs, moments, self.schema, resolution)
 
-    def history(self, resolution: int, account: Account | None = None) -> tuple[Moments, Bedside]:
+    def history(
+        self, resolution: int, report: IngestReport | None = None
+    ) -> tuple[Moments, Bedside]:
         """In each step, the last moment at which something became known; and what was known."""
         rows = self.measurements
-        readings = standing(rows, self.schema, account)
-        self._trusted(readings, resolution, account)
+        readings = standing(rows, self.schema, report)
+        self._trusted(readings, resolution, report)
         late = rows.delay > 0
         if not late.any():
             moments = _last_in_step(Moments(readings.stay, readings.time), resolution)

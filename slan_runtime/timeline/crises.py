@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import worded
+from ..clock import MINUTE, NEVER
 from ..schema.sensors import Schema
-from .arrays import worded
-from .clock import MINUTE, NEVER
 from .forks import Moments, Runs
 from .measurements import Measurements
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import worded
+from ..ingest_report import listing
 from ..schema.sensors import Schema
-from .account import listing
-from .arrays import worded
 from .forks import Moments, Runs
 from .measurements import OTHER_UNIT, Measurements
 from .steps import step_start

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Columns, count_up_to, ranges, sort_order
+from ..arrays import Columns, count_up_to, ranges, sort_order
 from .measurements import Measurements
 from .steps import step_start
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..arrays import Columns, run_starts, sort_order
+from ..ingest_report import IngestReport
 from ..schema.sensors import Schema
-from .account import Account
-from .arrays import Columns, run_starts, sort_order
 
 # A doubtful reading has one of these two values, so it is ranked among revisions like any other.
 OTHER_UNIT = math.inf
@@ -48,13 +48,15 @@ class Measurements(Columns):
     """int64 milliseconds from `time` until the row became available."""
 
 
-def resolve(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
+def resolve(rows: Measurements, schema: Schema, report: IngestReport | None = None) -> Measurements:
     """The valid readings that stand, each once, sorted by stay, time, sensor and value."""
-    rows = standing(rows, schema, account)
+    rows = standing(rows, schema, report)
     return rows[np.isfinite(rows.value)]
 
 
-def standing(rows: Measurements, schema: Schema, account: Account | None = None) -> Measurements:
+def standing(
+    rows: Measurements, schema: Schema, report: IngestReport | None = None
+) -> Measurements:
     """As `resolve`, with the doubtful readings still in."""
     order = sort_order(rows.stay, rows.time, rows.sensor)
     starts = run_starts(rows.stay[order], rows.time[order], rows.sensor[order])
@@ -74,19 +76,17 @@ def standing(rows: Measurements, schema: Schema, account: Account | None = None)
         )
         contradictory = valid_static & (np.bincount(group, valid_static)[group] > 1)
         keep[shared] = wins & ~contradictory
-    if account:
+    if report:
         revised, sensor = ~keep, rows.sensor[order]
         revised[shared[resent | contradictory]] = False
-        account.leave_out("as corrected, withdrawn or flagged", revised, sensor, schema.names)
-        account.leave_out("as repeats of another row", resent, sensor[shared], schema.names)
-        account.leave_out(
-            "as contradicting each other", contradictory, sensor[shared], schema.names
-        )
+        report.leave_out("as corrected, withdrawn or flagged", revised, sensor, schema.names)
+        report.leave_out("as repeats of another row", resent, sensor[shared], schema.names)
+        report.leave_out("as contradicting each other", contradictory, sensor[shared], schema.names)
     rows = rows[order[keep]]
-    if account:
+    if report:
         for doubt, reason in DOUBTS.items():
-            account.leave_out(reason, rows.value == doubt, rows.sensor, schema.names)
-        account.used += int(np.isfinite(rows.value).sum())
+            report.leave_out(reason, rows.value == doubt, rows.sensor, schema.names)
+        report.used += int(np.isfinite(rows.value).sum())
     return rows
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import narrowed, run_starts
+from ..clock import MINUTE
 from ..schema.sensors import Schema
-from .arrays import narrowed, run_starts
-from .clock import MINUTE
 
 LOOK_BACK = 10 * MINUTE
 """A step with under three samples fills up with those of this long before its last one."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..arrays import count_up_to, offsets, ranges, run_starts, sort_order
 from ..schema.sensors import Schema
-from .arrays import count_up_to, offsets, ranges, run_starts, sort_order
 from .crises import crises
 from .doubt import cautions, trusted
 from .forks import Moments, Runs

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..arrays import narrowed, offsets, ranges, run_starts
+from ..clock import HOUR
 from ..schema.sensors import Schema
-from .arrays import narrowed, offsets, ranges, run_starts
-from .clock import HOUR
 from .measurements import Measurements
 from .merging import Merged, merge_readings
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..clock import NEVER
 from ..errors import SlanError
-from ..readers.rows import Row
-from ..timeline.clock import NEVER
-from .store import Stay, Store
+from ..readers.tables.observations import Observation
+from ..store.store import Stay, Store
 
 
 def declare(store: Store, stay: Stay, explicit_name: bool) -> Stay:
@@ -41,10 +41,10 @@ def declare(store: Store, stay: Stay, explicit_name: bool) -> Stay:
 
 
 def assign(
-    store: Store, chart: int, patient: str, rows: Sequence[Row]
-) -> list[tuple[Stay, list[Row]]]:
+    store: Store, chart: int, patient: str, rows: Sequence[Observation]
+) -> list[tuple[Stay, list[Observation]]]:
     """Each stay that these rows fall in, with its rows. A row in none may admit the patient."""
-    stays, found = store.stays(chart), dict[int, list[Row]]()
+    stays, found = store.stays(chart), dict[int, list[Observation]]()
     for row in rows:
         if row.time == NEVER:  # a static feature of the current stay
             homes = [
@@ -67,7 +67,7 @@ def assign(
     return [(stays[home], own) for home, own in sorted(found.items())]
 
 
-def _admit(stays: Sequence[Stay], chart: int, patient: str, row: Row) -> Stay | None:
+def _admit(stays: Sequence[Stay], chart: int, patient: str, row: Observation) -> Stay | None:
     admitted = [stay for stay in stays if not stay.discharged]
     if any(stay.declared for stay in admitted):
         return None

@@ -11,12 +11,12 @@ from typing import BinaryIO
 
 from .. import limits
 from ..errors import SlanError
-from ..inference.scores import Scores
 from ..readers.files import STANDARD_INPUT, File
-from ..readers.headers import names_roles
-from ..readers.site import Site
-from ..readers.tables import NoMeasurements, Table
-from .database import StoreError
+from ..readers.tables.headers import names_roles
+from ..records.reader import NoMeasurements, Table
+from ..rules.site import Site
+from ..scores import Scores
+from ..store.database import StoreError
 from .ward import Ward
 
 _POLL_SECONDS = 0.1

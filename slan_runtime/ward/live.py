@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..inference.alerts import LEVELS, STATUSES
-from ..inference.course import Cursor
-from ..inference.evidence import Evidence
-from ..inference.scores import Scores
-from ..inference.session import Session
-from ..readers.feeds.census import Event
+from ..clock import NEVER, Clock
+from ..ingest_report import IngestReport
+from ..model_file.session import Session
 from ..readers.feeds.message import Message
-from ..readers.records import OUTSIDE
-from ..readers.rows import Row
-from ..readers.tables import SiteFile
-from ..timeline.account import Account
-from ..timeline.clock import NEVER, Clock
+from ..readers.tables.observations import Observation
+from ..records.reader import SiteFile
+from ..records.records import OUTSIDE
+from ..rules.stays import Event
+from ..scores import Scores
+from ..scoring.alerts import LEVELS, STATUSES
+from ..scoring.evidence import Evidence
+from ..store.audit_log import AuditEntry, AuditLog
+from ..store.store import Stay
+from ..streaming.stay_scorer import Checkpoint
+from .message_checks import Note, ranked, vetted, without_effect
 from .movements import settle, take_events
-from .store import Stay
-from .trail import Issue, Trail
-from .vetting import Note, ranked, vetted, without_effect
 from .ward import Scored, Ward
 
 NOT_ADMITTED = "as the patient is not admitted; they are kept, in case the admission is late"
@@ -41,7 +41,7 @@ class LiveWard(Ward):
         super().__init__(session, path, site)
         self.silent, self.card = silent, session.manifest.card
         with self.database.transaction():
-            self.trail = Trail(self, session)
+            self.trail = AuditLog(self, session)
             self.site_changed = self._adopt_site()
             """Whether the store was last served under another site file."""
 
@@ -59,7 +59,7 @@ class LiveWard(Ward):
     def receive(self, message: Message, now: int) -> Receipt:
         kept, left_out = vetted(message, self.session.schema, now)
         moved, stays = take_events(self, message, self.site), {}
-        by_patient: dict[str, tuple[list[Row], list[Event]]] = defaultdict(lambda: ([], []))
+        by_patient: dict[str, tuple[list[Observation], list[Event]]] = defaultdict(lambda: ([], []))
         for patient, row in kept:
             by_patient[patient][0].append(row)
         for patient, event in message.events:
@@ -115,7 +115,7 @@ class LiveWard(Ward):
         return self.scores(
             [Scored(patient, stay, self.replay.steps(stay))],
             Clock.UTC,
-            Account(),
+            IngestReport(),
             lambda: Evidence.of_tallies([tallies], self.session.schema),
         )
 
@@ -124,18 +124,18 @@ class LiveWard(Ward):
             self._score(stay, now)
 
     def _score(
-        self, stay: Stay, now: int, rows: Sequence[Row] = (), *, novel: bool = False
+        self, stay: Stay, now: int, rows: Sequence[Observation] = (), *, novel: bool = False
     ) -> None:
         cursor = self.replay.run(stay, Clock.UTC, rows, novel=novel)
         if self.is_admitted(stay):
             self._issue(stay, cursor, now)
 
-    def _issue(self, stay: Stay, cursor: Cursor, now: int) -> None:
+    def _issue(self, stay: Stay, cursor: Checkpoint, now: int) -> None:
         assert stay.start is not None
         # A correction is dated by its arrival, which must not take a stay past the window.
         verdict = cursor.verdict(self.session, max(cursor.latest, 0))
         before = self.trail.latest(stay)
-        issue = Issue(
+        issue = AuditEntry(
             now,
             stay.start,
             stay.start + cursor.measured if cursor.measured >= 0 else None,

@@ -1,11 +1,11 @@
 """Movements and merges in the store, and the stays that follow from them."""
 
-from ..readers.feeds.census import admissions, require_one_authority
+from ..clock import NEVER
 from ..readers.feeds.message import Message
-from ..readers.rows import Row
-from ..readers.site import Site
-from ..timeline.clock import NEVER
-from .store import Stay, Store
+from ..readers.tables.observations import Observation
+from ..rules.site import Site
+from ..rules.stays import admissions, require_one_authority
+from ..store.store import Stay, Store
 
 
 def take_events(store: Store, message: Message, site: Site) -> set[int]:
@@ -38,7 +38,9 @@ def settle(store: Store, chart: int, site: Site) -> None:
             stay.model = None
         stay.name, stay.place = admission.name, admission.place
         stay.until, stay.discharged = admission.end, admission.end != NEVER
-        facts = [Row(NEVER, "", name, value, "", 0, 0) for name, value in admission.facts.items()]
+        facts = [
+            Observation(NEVER, "", name, value, "", 0, 0) for name, value in admission.facts.items()
+        ]
         store.add_facts(store.save(stay), facts, declared=True, only=True)
     overlapping = (s for s in stored if s.place is None and derived and s.until > derived[0].start)
     for stay in (*kept.values(), *overlapping):

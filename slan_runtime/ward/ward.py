@@ -10,28 +10,28 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from ..collector import collection_paused
-from ..inference.course import Cursor, Verdict
-from ..inference.evidence import Evidence
-from ..inference.risks import Risks, history
-from ..inference.scores import Scores
-from ..inference.session import Session
-from ..inference.tally import as_measurements
-from ..readers.records import OUTSIDE
-from ..readers.rows import Row, Rows, name_patients
-from ..readers.site import Site
-from ..readers.stays import StayTable, with_patients
-from ..readers.tables import Reader, SiteFile, Table, Tables
-from ..readers.values import valid_measurements
-from ..timeline.account import Account
-from ..timeline.clock import NEVER, Clock
+from ..clock import NEVER, Clock
+from ..gc_pause import gc_paused
+from ..ingest_report import IngestReport
+from ..model_file.session import Session
+from ..readers.tables.observations import Observation, Observations, name_patients
+from ..readers.tables.stay_table import StayTable, with_patients
+from ..records.reader import Reader, SiteFile, Table, Tables
+from ..records.records import OUTSIDE
+from ..rules.site import Site
+from ..rules.values import valid_measurements
+from ..scores import Scores
+from ..scoring.assessments import Assessments, history
+from ..scoring.evidence import Evidence
+from ..store.store import Stay, Store
+from ..streaming.stay_scorer import Assessment, Checkpoint
+from ..streaming.step_accumulator import as_measurements
 from ..timeline.cohort import Cohort, Stays
 from ..timeline.measurements import resolve
 from ..timeline.steps import step_start
 from .admissions import assign, declare
 from .movements import take_events
 from .replay import Replay
-from .store import Stay, Store
 
 Key = TypeVar("Key")
 
@@ -39,7 +39,7 @@ Key = TypeVar("Key")
 class Scored(NamedTuple):
     patient: str
     stay: Stay
-    steps: list[Verdict]
+    steps: list[Assessment]
 
 
 class Ward(Store):
@@ -61,20 +61,20 @@ class Ward(Store):
         """As `Model.score`, for each stay's steps from its earliest row in `data` on."""
         return self.run(data, stays=stays, patient=patient).warned().table(last=last)
 
-    @collection_paused()  # It would walk a large call's millions of rows again and again.
+    @gc_paused()  # It would walk a large call's millions of rows again and again.
     def run(
         self, data: Tables, *, stays: Table | None = None, patient: str | None = None
     ) -> Scores:
-        account, schema = Account(), self.session.schema
-        reader = Reader(schema, account, self.site)
+        report, schema = IngestReport(), self.session.schema
+        reader = Reader(schema, report, self.site)
         rows, clock = reader.rows(data, skip=[stays], guess=False)
         rows = name_patients(rows, patient, required=self._durable)
-        reader.namer.require_one_meaning(schema)
-        reader.namer.require_known_targets(schema)
-        valid = valid_measurements(rows, np.arange(len(rows)), schema, account, check_spelling=True)
+        reader.mapper.require_one_meaning(schema)
+        reader.mapper.require_known_targets(schema)
+        valid = valid_measurements(rows, np.arange(len(rows)), schema, report, check_spelling=True)
         table = reader.stays(stays, guess=False, with_feeds=False)
 
-        outside, scored = set[tuple[str, Row]](), []
+        outside, scored = set[tuple[str, Observation]](), []
         stored = _as_stored(rows)
         with self.database.transaction():
             if table:
@@ -102,11 +102,11 @@ class Ward(Store):
             lost |= np.array(
                 [(rows.patient[row], stored[row]) in outside for row in valid.stay], bool
             )
-        account.leave_out(OUTSIDE, lost, valid.sensor, schema.names)
-        resolve(valid.replace(stay=rows.patient.codes[valid.stay])[~lost], schema, account)
-        return self.scores(scored, clock, account, lambda: self._evidence(scored))
+        report.leave_out(OUTSIDE, lost, valid.sensor, schema.names)
+        resolve(valid.replace(stay=rows.patient.codes[valid.stay])[~lost], schema, report)
+        return self.scores(scored, clock, report, lambda: self._evidence(scored))
 
-    def _affected(self, stay: Stay, rows: list[Row], now: Cursor) -> list[Verdict]:
+    def _affected(self, stay: Stay, rows: list[Observation], now: Checkpoint) -> list[Assessment]:
         """The stay's steps from the first in which one of these rows was known."""
         if now.arrived < 0:
             since = min(row.time for row in rows)
@@ -121,20 +121,20 @@ class Ward(Store):
         alone = Cohort(self.session.schema, Clock.ELAPSED, _stays([Scored("", stay, [])]), readings)
         risks = history(self.session, alone)
         columns = risks[risks.time >= since].columns()[1:]
-        return list(map(Verdict, *(column.tolist() for column in columns)))
+        return list(map(Assessment, *(column.tolist() for column in columns)))
 
     def declare(self, stays: Table) -> None:
         """Take in a stays table, for the rows of this call and of later ones."""
-        table = Reader(self.session.schema, Account(), self.site).stays(stays, guess=False)
+        table = Reader(self.session.schema, IngestReport(), self.site).stays(stays, guess=False)
         assert table, "a table was given"
         with self.database.transaction():
             self._declare(table)
 
     def _declare(self, table: StayTable) -> None:
-        facts: dict[int, list[Row]] = {}
+        facts: dict[int, list[Observation]] = {}
         if table.static is not None:
             schema, static = self.session.schema, table.static
-            valid_measurements(static, static.time, schema, Account(), check_spelling=True)
+            valid_measurements(static, static.time, schema, IngestReport(), check_spelling=True)
             facts = _by(static.time.tolist(), _as_stored(static))
         # With dates, rows go by time alone, since a laboratory's rows name no stay.
         dated = table.clock not in (None, Clock.ELAPSED) and (table.start != NEVER).all()
@@ -153,11 +153,15 @@ class Ward(Store):
             self.add_facts(declare(self, stay, table.named), facts.get(row, []), declared=True)
 
     def scores(
-        self, scored: list[Scored], clock: Clock, account: Account, evidence: Callable[[], Evidence]
+        self,
+        scored: list[Scored],
+        clock: Clock,
+        report: IngestReport,
+        evidence: Callable[[], Evidence],
     ) -> Scores:
         verdicts = [(number, step) for number, each in enumerate(scored) for step in each.steps]
-        risks = Risks.of(verdicts, self.session.outputs)
-        return Scores(self.session, clock, _stays(scored), risks, account, evidence)
+        risks = Assessments.of(verdicts, self.session.outputs)
+        return Scores(self.session, clock, _stays(scored), risks, report, evidence)
 
     def _evidence(self, scored: list[Scored]) -> Evidence:
         with self.database.transaction(writing=False):
@@ -174,17 +178,17 @@ def _stays(scored: list[Scored]) -> Stays:
     )
 
 
-def _as_stored(rows: Rows) -> list[Row]:
+def _as_stored(rows: Observations) -> list[Observation]:
     numbers, texts = rows.number.tolist(), rows.text.tolist()
     values = [
         number if number == number else text for number, text in zip(numbers, texts, strict=True)
     ]
     columns = rows.time, rows.stay, rows.name, rows.unit, rows.revision, rows.delay, rows.sent
     time, stay, name, *rest = (column.tolist() for column in columns)
-    return list(map(Row, time, stay, name, values, *rest))
+    return list(map(Observation, time, stay, name, values, *rest))
 
 
-def _by(keys: list[Key], rows: list[Row]) -> dict[Key, list[Row]]:
+def _by(keys: list[Key], rows: list[Observation]) -> dict[Key, list[Observation]]:
     grouped = defaultdict(list)
     for key, row in zip(keys, rows, strict=True):
         grouped[key].append(row)

@@ -16,7 +16,7 @@ from slan_runtime.evaluation.metrics import has_both_classes, ranking
 from slan_runtime.timeline.snapshots import Snapshots, latest_step
 from slan_runtime.timeline.steps import Steps
 
-from ..fitting.dataset import Dataset, HeldOut
+from ..data.dataset import Dataset, HeldOut
 from .summaries import summaries
 
 Scorer = Callable[[np.ndarray], np.ndarray]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from slan_runtime.timeline.arrays import count_up_to
-from slan_runtime.timeline.clock import HOUR
+from slan_runtime.arrays import count_up_to
+from slan_runtime.clock import HOUR
 from slan_runtime.timeline.snapshots import Snapshots
 
 _RECENT = 6

@@ -5,21 +5,21 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from slan_runtime.timeline.arrays import narrowed, ranges, sort_order
-from slan_runtime.timeline.clock import milliseconds
+from slan_runtime.arrays import narrowed, ranges, sort_order
+from slan_runtime.clock import milliseconds
 from slan_runtime.timeline.measurements import Measurements
 from slan_runtime.timeline.steps import Steps, build_steps
 
+from ..data.dataset import Dataset
+from ..data.sampling import until_next
 from ..settings import TrainingSettings
-from .dataset import Dataset
-from .sampling import until_next
 
 _REPEATS_PER_STEP = 3
 _CUTS = 0.1, 0.8
 """The least and the greatest share of the time scale that a joined stay loses."""
 
 
-class Recharting:
+class Augmenter:
     def __init__(self, dataset: Dataset, settings: TrainingSettings) -> None:
         self._dataset, self._settings = dataset, settings
         self._resolution = milliseconds(dataset.resolution)

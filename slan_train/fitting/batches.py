@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slan_runtime.timeline.arrays import ranges, run_starts
-from slan_runtime.timeline.clock import milliseconds
+from slan_runtime.arrays import ranges, run_starts
+from slan_runtime.clock import milliseconds
 from slan_runtime.timeline.snapshots import latest_step
 from slan_runtime.timeline.steps import Steps
 
+from ..data.dataset import Dataset
 from ..scans.packing import lay_out, padded
 from ..scans.transfer import Arrays
 from ..settings import TrainingSettings
-from .augment import Recharting
-from .dataset import Dataset
-from .team import ALONE, Team
+from .augment import Augmenter
+from .distributed import ALONE, Team
 from .twins import Twins, draw_twins
 
 DROPOUT_MASKS = 4096
@@ -81,7 +81,7 @@ class _Epoch:
 class Epochs:
     def __init__(self, dataset: Dataset, settings: TrainingSettings) -> None:
         self._dataset, self._settings = dataset, settings
-        self.charts = Recharting(dataset, settings)
+        self.charts = Augmenter(dataset, settings)
         self.refill: Callable[[Steps], Steps] = lambda steps: steps
         """Lets a study fill the gaps in each epoch's steps."""
         self.batches = -(-dataset.stays // settings.batch)

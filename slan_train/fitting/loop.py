@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from slan_runtime import SlanError
 
+from ..data.dataset import Dataset
 from ..model.cell import SlanCell
 from ..model.predictor import Network, Predictor
 from ..scans.fused import FusedScan
@@ -22,9 +23,8 @@ from ..scans.scan import learned_logits, predict, scan_for, with_acuity
 from ..scans.transfer import Arrays, Replayed, upload
 from ..settings import TrainingSettings
 from .batches import DROPOUT_MASKS, Epochs
-from .dataset import Dataset
+from .distributed import ALONE, Team
 from .schedule import Schedule
-from .team import ALONE, Team
 
 
 class Diverged(SlanError):

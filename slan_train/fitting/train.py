@@ -8,20 +8,20 @@ import torch
 from slan_runtime import SlanError
 from slan_runtime.evaluation.drift import samples
 from slan_runtime.evaluation.metrics import headline_rows
-from slan_runtime.inference.card import describe_steps
-from slan_runtime.timeline.account import Account, listing
+from slan_runtime.ingest_report import IngestReport, listing
+from slan_runtime.model_file.card import describe_steps
 from slan_runtime.timeline.steps import Steps
 
+from ..data.dataset import Dataset, make_dataset
+from ..data.labelled_cohort import LabelledCohort, read_material
+from ..data.leakage import refuse_giveaways
 from ..model.predictor import Predictor
 from ..runs import Run
 from ..settings import Settings
 from .batches import Epochs
-from .conclusion import conclude
-from .dataset import Dataset, make_dataset
-from .giveaways import refuse_giveaways
+from .distributed import Team, join_team
+from .finalize import conclude
 from .loop import Fit
-from .material import Material, read_material
-from .team import Team, join_team
 
 
 class Progress(Protocol):
@@ -73,12 +73,12 @@ def resume(run: Run, progress: Progress, device: str = "auto") -> Run | None:
 
 
 def load_dataset(settings: Settings, progress: Progress) -> Dataset:
-    account = Account()
-    return checked_dataset(read_material(settings, account), settings, account, progress)
+    report = IngestReport()
+    return checked_dataset(read_material(settings, report), settings, report, progress)
 
 
 def checked_dataset(
-    material: Material, settings: Settings, account: Account, progress: Progress
+    material: LabelledCohort, settings: Settings, report: IngestReport, progress: Progress
 ) -> Dataset:
     """The data set, once no input gives its labels away, with a few notes on what it is."""
     dataset = make_dataset(material, settings)
@@ -88,7 +88,7 @@ def checked_dataset(
     )
     task = f"Task: {dataset.task.describe()}. {describe_steps(dataset.resolution)}"
     for line in [
-        *account.lines(),
+        *report.lines(),
         task,
         *_order_lines(material, settings),
         f"Inputs: {listing(dataset.schema.names, 60)}.",
@@ -98,7 +98,7 @@ def checked_dataset(
     return dataset
 
 
-def _order_lines(material: Material, settings: Settings) -> list[str]:
+def _order_lines(material: LabelledCohort, settings: Settings) -> list[str]:
     has_order = any(sensor.worse for sensor in material.cohort.schema.series)
     if not (has_order and settings.model.ordered) or material.task.exclusive:
         return []

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slan_runtime.arrays import offsets, ranges, sort_order
 from slan_runtime.schema.sensors import Schema
-from slan_runtime.timeline.arrays import offsets, ranges, sort_order
 from slan_runtime.timeline.steps import Steps
 
 _LONG_SPANS = 0.5

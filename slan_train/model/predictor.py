@@ -6,10 +6,10 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from slan_runtime.inference.card import Calibration
-from slan_runtime.inference.manifest import SCATTER
+from slan_runtime.model_file.card import Calibration
+from slan_runtime.model_file.manifest import SCATTER
+from slan_runtime.outcomes.task import Task
 from slan_runtime.schema.sensors import Schema
-from slan_runtime.timeline.labels import Task
 
 from . import encoders
 from .acuity import Acuity

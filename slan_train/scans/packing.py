@@ -11,7 +11,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from slan_runtime.timeline.clock import HOUR
+from slan_runtime.clock import HOUR
 from slan_runtime.timeline.steps import Steps
 
 from .transfer import Arrays, upload

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slan_runtime.collector import collection_paused
-from slan_runtime.timeline.arrays import offsets
+from slan_runtime.arrays import offsets
+from slan_runtime.gc_pause import gc_paused
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,7 +39,7 @@ class Replayed:
         if shapes not in self._graphs:
             graph = torch.cuda.CUDAGraph()
             # Collecting an earlier fit's graphs now would spoil the capture.
-            with collection_paused(), torch.cuda.graph(graph, self._pool):
+            with gc_paused(), torch.cuda.graph(graph, self._pool):
                 self._step(_views(self._buffers[shapes], arrays))
             self._graphs[shapes] = graph
         self._graphs[shapes].replay()

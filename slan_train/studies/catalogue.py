@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from slan_runtime.timeline.gaps import CORRELATIONS
+from slan_runtime.datasets.informative_gaps import CORRELATIONS
 
 from ..baselines.classical import CLASSICAL
 from ..model import gru

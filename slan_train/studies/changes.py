@@ -6,12 +6,12 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from slan_runtime.timeline.arrays import offsets
-from slan_runtime.timeline.gaps import informative_gaps
-from slan_runtime.timeline.splits import Split
+from slan_runtime.arrays import offsets
+from slan_runtime.datasets.informative_gaps import informative_gaps
+from slan_runtime.outcomes.splits import Split
 from slan_runtime.timeline.steps import Steps
 
-from ..fitting.material import Material
+from ..data.labelled_cohort import LabelledCohort
 
 Imputation = Literal["forward", "mean", "interpolation"]
 
@@ -25,7 +25,7 @@ class Change(msgspec.Struct, frozen=True):
     """The share of training patients that is kept."""
     imputation: Imputation | None = None
 
-    def apply(self, material: Material, seed: int) -> Material:
+    def apply(self, material: LabelledCohort, seed: int) -> LabelledCohort:
         """All but the imputation, which works on steps. Static features are never dropped."""
         cohort, labels, random = material.cohort, material.labels, np.random.default_rng(seed)
         rows = cohort.measurements

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from slan_runtime import SlanError
-from slan_runtime.readers.datasets.physionet2012 import PhysioNet2012
-from slan_runtime.timeline.account import listing
+from slan_runtime.datasets.physionet2012 import PhysioNet2012
+from slan_runtime.ingest_report import listing
 
-from ..fitting.dataset import Inapplicable
+from ..data.dataset import Inapplicable
 from .catalogue import STUDIES, Study
 from .findings import Findings
 from .trials import Trials

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from slan_runtime.arrays import run_starts
 from slan_runtime.evaluation.drift import days_covered
-from slan_runtime.timeline.arrays import run_starts
 from slan_runtime.timeline.steps import build_steps
 
 from .findings import Findings, logarithmic

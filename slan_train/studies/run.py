@@ -7,7 +7,7 @@ import matplotlib
 
 from slan_runtime import SlanError
 
-from ..fitting.team import join_team
+from ..fitting.distributed import join_team
 from ..fitting.train import Progress
 from ..settings import Settings
 from .comparison import compare_variants

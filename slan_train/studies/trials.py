@@ -14,16 +14,16 @@ import numpy as np
 
 from slan_runtime.atomic import write_atomically
 from slan_runtime.evaluation.drift import samples
-from slan_runtime.timeline.account import Account
+from slan_runtime.ingest_report import IngestReport
 from slan_runtime.timeline.steps import Steps
 
 from ..baselines.classical import fit_classical
+from ..data.dataset import Dataset, HeldOut, make_dataset
+from ..data.labelled_cohort import read_material
 from ..fitting.batches import Epochs
-from ..fitting.conclusion import judge
-from ..fitting.dataset import Dataset, HeldOut, make_dataset
+from ..fitting.distributed import Team
+from ..fitting.finalize import judge
 from ..fitting.loop import Fit
-from ..fitting.material import read_material
-from ..fitting.team import Team
 from ..fitting.train import Progress, checked_dataset, new_predictor
 from ..scans.scan import predict
 from ..settings import Settings, Sources
@@ -68,9 +68,9 @@ class Trials:
     ) -> None:
         """`settings` gives the user's settings under a variant's tables."""
         self._settings, self._folder, self._progress, self._team = settings, folder, progress, team
-        self._material = read_material(settings({}), account := Account())
+        self._material = read_material(settings({}), report := IngestReport())
         self.base = settings({}).settled(self._material.rolling)
-        self.dataset = checked_dataset(self._material, self.base, account, progress)
+        self.dataset = checked_dataset(self._material, self.base, report, progress)
         first = self.base.training_for(self.dataset.stays).seed
         self.seeds = range(first, first + seeds)
         digest = hashlib.sha256(self.dataset.digest().encode())

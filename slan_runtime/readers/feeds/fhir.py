@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ...clock import NEVER
 from ...errors import SlanError
+from ...parsing.vocabulary import REVISIONS
+from ...rules.sensor_mapping import MDC
+from ...rules.stays import WHOLE_VISIT
 from ...schema.sensors import name_key
-from ...timeline.clock import NEVER
-from ..naming import MDC
-from ..vocabulary import REVISIONS
 from . import fhir_resources as r4
-from .census import WHOLE_VISIT
 from .message import Message
 
 _MDC_SYSTEMS = ("urn:iso:std:iso:11073:10101", "urn:oid:2.16.840.1.113883.6.24")

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 
 from ...errors import SlanError
+from ...parsing.vocabulary import REVISIONS, VENOUS
+from ...rules.sensor_mapping import MDC
+from ...rules.site import Site
+from ...rules.stays import WHOLE_VISIT, Kind
 from ...schema.sensors import name_key
 from ...timeline.measurements import Revision
-from ..naming import MDC
-from ..site import Site
-from ..vocabulary import REVISIONS, VENOUS
-from .census import WHOLE_VISIT, Kind
 from .hl7_segments import NO_SEGMENT, Segment, Unsupported
 from .message import Message
 
@@ -98,7 +98,7 @@ def _results(
         local, cell = message.site.statuses.get(status), _cell(result)
         revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
         time = clock.first_exact(result[14], request[7], sample[17]) if cell or revision else None
-        if revision is None and status not in _NO_RESULT and message.namer.knows(name.sensor):
+        if revision is None and status not in _NO_RESULT and message.mapper.knows(name.sensor):
             raise SlanError(
                 f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] in "
                 "the --site file."

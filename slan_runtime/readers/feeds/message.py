@@ -5,17 +5,17 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...clock import NEVER, Clock
 from ...errors import SlanError
 from ...limits import TEXT_CHARACTERS
-from ...timeline.clock import NEVER, Clock
+from ...parsing.numbers import value_or_word
+from ...parsing.times import TimeStyle, parse_time
+from ...rules.sensor_mapping import Label, SensorMapper, part_of, split_pair
+from ...rules.site import Site
+from ...rules.stays import Event, Kind
+from ...rules.values import refuse_near_miss
 from ...timeline.measurements import Revision
-from ..naming import Label, Namer, part_of, split_pair
-from ..numbers import value_or_word
-from ..rows import Row, Value
-from ..site import Site
-from ..times import TimeStyle, parse_time
-from ..values import refuse_near_miss
-from .census import Event, Kind
+from ..tables.observations import Observation, Value
 
 _SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
 
@@ -26,16 +26,16 @@ class Name(NamedTuple):
     sensor: str
     unit: str
     sent: str
-    """As in `Row`."""
+    """As in `Observation`."""
 
 
 class Message:
     """A parser fills it in. A file may put many messages into one."""
 
-    def __init__(self, namer: Namer, site: Site, *, live: bool) -> None:
+    def __init__(self, mapper: SensorMapper, site: Site, *, live: bool) -> None:
         """A `live` message must place each of its times exactly, to be compared with the clock."""
-        self.namer, self.site, self.live = namer, site, live
-        self.rows: list[tuple[str, Row]] = []
+        self.mapper, self.site, self.live = mapper, site, live
+        self.rows: list[tuple[str, Observation]] = []
         self.events: list[tuple[str, Event]] = []
         self.merges: list[tuple[str, str]] = []
         """Each patient that is replaced, and the one that remains."""
@@ -60,12 +60,12 @@ class Message:
 
     def named(self, name: str) -> Name:
         """For a name that someone typed, which may be a slip."""
-        return _named(self.namer, name, self.live)
+        return _named(self.mapper, name, self.live)
 
     def coded_name(
         self, codes: Sequence[str], specimen: str, unit: str, panel: Sequence[str] = ()
     ) -> Name:
-        return _coded(self.namer, tuple(codes), specimen, unit, tuple(panel))
+        return _coded(self.mapper, tuple(codes), specimen, unit, tuple(panel))
 
     def observe(
         self,
@@ -83,10 +83,10 @@ class Message:
             earlier += [cell] * (cell not in earlier)
             delay = earlier.index(cell)
         if isinstance(cell, str):
-            cell = self.namer.category(whole, cell)
+            cell = self.mapper.category(whole, cell)
         for n, (part, own) in enumerate(split_pair(whole, cell) or [(whole, cell)]):
             value = _short(part), _value(own), _short(unit)
-            row = Row(time, _short(stay), *value, int(revision), delay, part_of(sent, n))
+            row = Observation(time, _short(stay), *value, int(revision), delay, part_of(sent, n))
             self.rows.append((identifier(patient), row))
 
     def move(
@@ -109,7 +109,7 @@ class Message:
         self, patient: str, name: str, cell: Any, time: int = NEVER, recorded: int = 0
     ) -> None:
         """A static feature of the stay at `time`, or else of the patient."""
-        value = _value(self.namer.category(name, cell) if isinstance(cell, str) else cell)
+        value = _value(self.mapper.category(name, cell) if isinstance(cell, str) else cell)
         self.events.append(
             (identifier(patient), Event("fact", time, "", _short(name), value, "", recorded))
         )
@@ -118,7 +118,7 @@ class Message:
         if born:
             event = Event("born", NEVER, "", "", born.isoformat(), "", recorded)
             self.events.append((identifier(patient), event))
-        if sex := _SEXES.get(self.namer.category("Gender", sex).casefold(), ""):
+        if sex := _SEXES.get(self.mapper.category("Gender", sex).casefold(), ""):
             self.state(patient, "Gender", sex, NEVER, recorded)
 
     def numbered_by(self, patient: str, authority: str) -> None:
@@ -139,20 +139,20 @@ class Message:
 
 
 @functools.lru_cache(maxsize=1024)
-def _named(namer: Namer, name: str, live: bool) -> Name:
+def _named(mapper: SensorMapper, name: str, live: bool) -> Name:
     label = Label("", name, "", "")
-    found = Name(*namer(label), str(label))
-    if live and not namer.knows(found.sensor):
-        refuse_near_miss(namer.known, found.sensor)
+    found = Name(*mapper(label), str(label))
+    if live and not mapper.knows(found.sensor):
+        refuse_near_miss(mapper.known, found.sensor)
     return found
 
 
 @functools.lru_cache(maxsize=1024)
 def _coded(
-    namer: Namer, codes: tuple[str, ...], specimen: str, unit: str, panel: tuple[str, ...]
+    mapper: SensorMapper, codes: tuple[str, ...], specimen: str, unit: str, panel: tuple[str, ...]
 ) -> Name:
     sent = Label(" ".join([*panel[:1], *codes]), "", specimen, unit)
-    return Name(*namer.coded(codes, specimen, unit, panel), str(sent)[: 2 * TEXT_CHARACTERS])
+    return Name(*mapper.coded(codes, specimen, unit, panel), str(sent)[: 2 * TEXT_CHARACTERS])
 
 
 def identifier(patient: str) -> str:

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 
 from ...errors import SlanError
 from ...limits import TEXT_CHARACTERS
+from ...parsing.vocabulary import REVISIONS
 from ...schema.sensors import name_key
-from ..vocabulary import REVISIONS
 from .message import Message
 
 Text = Annotated[str, Meta(max_length=TEXT_CHARACTERS)]
@@ -69,7 +69,7 @@ class Admission(Transfer):
         message.move(self.patient, "admit", time, self.stay, (self.ward, self.bed))
         for name, cell in self.static.items():
             known, unit, _ = message.named(name)
-            known = f"{known} ({unit})" if unit else message.namer.standard(known)
+            known = f"{known} ({unit})" if unit else message.mapper.standard(known)
             message.state(
                 self.patient,
                 known,

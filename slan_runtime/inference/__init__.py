@@ -1,1 +1,0 @@
-"""Running an exported model: its file, its session, one patient or many."""

@@ -1,0 +1,1 @@
+"""What a model predicts, and the labelled moments on which it is trained and judged."""

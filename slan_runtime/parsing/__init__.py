@@ -1,0 +1,1 @@
+"""One cell of text to a number, a word or a time."""

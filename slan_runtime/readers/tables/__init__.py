@@ -1,0 +1,1 @@
+"""CSV, spreadsheets, Parquet and DataFrames to observations, stays and labels."""

@@ -1,0 +1,1 @@
+"""What facts mean. Each rule is written here once, and both engines call it."""

@@ -1,0 +1,1 @@
+"""The batch engine: risks, alerts and attributions for many stays at once."""

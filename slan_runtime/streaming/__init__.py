@@ -1,0 +1,1 @@
+"""The streaming engine: one stay, rescored from the step that a new measurement changes."""

@@ -1,0 +1,65 @@
+"""What version 0.1.0 wrote must open whole in every later one. Never write those files again.
+
+The model is a tiny one of the simulated cohort. The store has the patients 007 (the first 20 rows
+of clean.csv, and a height from a stays table), 008 (all of it, discharged) and A (the HL7 stay of
+messages.py, of which the first message came under an identifier that was then merged).
+"""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import FORMAT_1, INPUTS, slan
+from support.messages import STAY, Live, as_table, oru
+
+import slan_runtime
+from slan_runtime.rules.site import Site
+
+STORED = FORMAT_1
+CLEAN = pd.read_csv(INPUTS / "clean.csv").assign(patient="007")
+RISKS = [0.285143, 0.273497, 0.284818, 0.255030, 0.343536, 0.454387, 0.516893]
+"""Of clean.csv, as 0.1.0 gave them."""
+
+
+@pytest.fixture(scope="module")
+def old():
+    return slan_runtime.load(STORED / "model.onnx", "cpu")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Path(shutil.copy(STORED / "ward.db", tmp_path))
+
+
+def test_the_model_file_gives_the_risks_that_it_gave(old):
+    assert old.score(CLEAN)["risk"].tolist() == pytest.approx(RISKS, abs=1e-5)
+
+
+def test_the_run_folder_verifies_that_file_and_exports_its_like(tmp_path):
+    assert slan("verify", STORED / "model.onnx", "--run", STORED / "run").code == 0
+    assert slan("export", STORED / "run", "--out", tmp_path / "new.onnx").code == 0
+    risks = slan_runtime.load(tmp_path / "new.onnx", "cpu").score(CLEAN)["risk"]
+    assert risks.tolist() == pytest.approx(RISKS, abs=1e-5)
+
+
+@pytest.mark.parametrize("which", ["old", "shipped"])
+def test_the_store_continues_a_patient_from_its_cache_and_from_its_rows(which, store, request):
+    model = request.getfixturevalue(which)
+    expected = model.score(CLEAN, stays=pd.DataFrame({"patient": ["007"], "Height": [180]}))
+    with model.ward(store) as ward:
+        listed = [(own.patient, own.rows, own.discharged) for own in ward.patients()]
+        risk = ward.score(CLEAN[20:])["risk"].iloc[-1]
+    assert listed == [("007", 20, False), ("008", 39, True), ("A", 18, False)]
+    assert risk == pytest.approx(expected["risk"].iloc[-1], abs=1e-5)
+
+
+def test_the_store_keeps_its_stays_merges_and_audit_trail(old, store):
+    live = Live(old, store, Site(wards=("ICU",)))
+    with live.ward:
+        trail = live.ward.trail.of_chart(live.ward.open_chart("A")[0], 0, 100)
+        assert (len(trail), trail[-1].alert, live.stays()) == (9, "high", [(0, None, "ICU 4")])
+        assert trail[-1].risks == pytest.approx([0.512898], abs=1e-6)
+        live.send(oru("old", 12, {"HR": 70}))
+        expected = old.score(as_table([*STAY, (12, {"HR": 70}, "final")]))["risk"].iloc[-1]
+        assert live.issue().risks == pytest.approx([expected], abs=1e-5)

@@ -1,0 +1,122 @@
+"""Each packed scan against stepping the torch cell, which defines it."""
+
+import copy
+import dataclasses
+
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.training import ORDERED, random_predictor, random_steps
+
+from slan_train.scans import cpu
+from slan_train.scans.fused import FusedScan
+from slan_train.scans.masked import MaskedScan
+from slan_train.scans.packing import Packed, lay_out, next_size, pack
+from slan_train.scans.scan import logits
+from slan_train.scans.transfer import upload
+
+AGGREGATIONS = ["mean", "max", "attention"]
+CPU = torch.device("cpu")
+
+
+def stepped(model, steps):
+    """The logit at every step, one stay at a time through `Predictor.forward`."""
+    values, mask, scatter = map(
+        torch.tensor, steps.dense(np.arange(len(steps.time)), model.sensors)
+    )
+    inputs = (
+        values.double(),
+        mask,
+        torch.tensor(steps.dt).double(),
+        torch.tensor(steps.static).double(),
+    )
+    results = []
+    for step in range(len(steps.time)):
+        if step in steps.stay_bounds:
+            state = [*model.new_state(1).values()]
+        if model.reads_sides:
+            state[-1] = scatter[step : step + 1].double()
+        _, logit, *state = model(*(tensor[step : step + 1] for tensor in inputs), *state)
+        results.append(logit)
+    return torch.cat(results)
+
+
+def assert_matches_cell(scan, model, steps, read, device=CPU, room=int):
+    reference, model = copy.deepcopy(model).double(), copy.deepcopy(model).to(device)
+    weights = torch.linspace(-1, 2, len(read))[:, None]
+    expected = stepped(reference, steps)[read]
+    batch = Packed(**upload(lay_out(steps, read, model.sensors, room), device))
+    actual = logits(model, model.members[0], batch, scan)[: len(read)].cpu()
+    for result in (expected, actual):
+        (result * weights).sum().backward()
+    torch.testing.assert_close(actual.double(), expected, atol=2e-5, rtol=1e-5)
+    for (name, own), other in zip(model.named_parameters(), reference.parameters(), strict=True):
+        error = (own.grad.cpu() - other.grad).abs().max()
+        assert error <= 1e-6 + 5e-5 * other.grad.abs().max(), name
+
+
+@pytest.mark.parametrize("aggregation", AGGREGATIONS)
+@settings(max_examples=20)
+@given(
+    lengths=st.lists(st.integers(1, 25), min_size=1, max_size=11),
+    density=st.sampled_from([0.1, 0.4, 1.0]),
+    every=st.integers(1, 7),
+    room=st.sampled_from([int, next_size]),
+    seed=st.integers(0, 99),
+)
+def test_the_cpu_scan_gives_the_cells_outputs_and_gradients(
+    aggregation, lengths, density, every, room, seed
+):
+    steps = random_steps(lengths, density=density, seed=seed)
+    read = np.arange(len(steps.time))[::-every][::-1]
+    assert_matches_cell(
+        FusedScan(cpu), random_predictor(5, aggregation, seed=seed), steps, read, room=room
+    )
+
+
+@pytest.mark.parametrize(("hidden", "head"), [(64, "both"), (48, "local"), (16, "global")])
+def test_the_cpu_scan_handles_other_sizes_and_heads(hidden, head):
+    steps = random_steps([40, 1, 33, 60], sensors=7)
+    model = random_predictor(7, "attention", hidden, head)
+    assert_matches_cell(FusedScan(cpu), model, steps, np.arange(len(steps.time)))
+
+
+@pytest.mark.parametrize("scan", [FusedScan(cpu), MaskedScan()], ids=["fused", "masked"])
+@pytest.mark.parametrize("room", [int, next_size])
+def test_a_scan_gives_an_ordered_cells_outputs_with_scatter_and_acuity(scan, room):
+    steps = random_steps([12, 1, 20, 7], scatter=0.3)
+    room = room if isinstance(scan, FusedScan) else int
+    assert_matches_cell(scan, random_predictor(**ORDERED), steps, np.arange(0, 40, 3), room=room)
+
+
+def test_tied_maxima_share_their_gradient_as_in_torch():
+    model, steps = random_predictor(5, "max"), random_steps([6, 3], density=1)
+    cell = model.members[0].cell
+    for parameter in (cell.time2vec, cell.decay, cell.gates):
+        parameter.data[:] = parameter.data[0].clone()
+    steps = dataclasses.replace(steps, value=steps.value[::5].repeat(5))
+    assert_matches_cell(FusedScan(cpu), model, steps, np.arange(9))
+
+
+@pytest.mark.parametrize("aggregation", AGGREGATIONS)
+def test_the_masked_scan_gives_the_cells_outputs_and_gradients(aggregation):
+    assert_matches_cell(
+        MaskedScan(),
+        random_predictor(5, aggregation),
+        random_steps([9, 1, 14]),
+        np.arange(0, 24, 2),
+    )
+
+
+def test_the_number_of_threads_changes_no_bit():
+    model, steps = random_predictor(), random_steps([30, 7, 19, 25, 2])
+    batch, most, results = pack(steps, np.arange(83), 5, CPU), numba.get_num_threads(), []
+    for threads in (1, most):
+        numba.set_num_threads(threads)
+        model.zero_grad()
+        logits(model, model.members[0], batch, FusedScan(cpu)).sum().backward()
+        results.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+    assert torch.equal(*results)
