@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +14,11 @@ from . import options
 from .console import note, print_table
 
 if TYPE_CHECKING:
-    from slan_runtime.store.store import Store
+    from slan_runtime.ward.census import Census
 
 app = typer.Typer(
-    help="List, discharge, erase or back up the patients of a store.", rich_markup_mode=None
+    help="List, discharge, unmerge, erase or back up the patients of a store.",
+    rich_markup_mode=None,
 )
 
 State = Annotated[Path, typer.Option(help="The store.")]
@@ -27,7 +30,7 @@ def patients(
     context: typer.Context, state: State = options.STORE, output: options.TableOrJson = "table"
 ) -> None:
     context.default_map = {
-        name: {"state": state} for name in ("list", "discharge", "erase", "backup")
+        name: {"state": state} for name in ("list", "discharge", "unmerge", "erase", "backup")
     }
     if context.invoked_subcommand is None:
         listed(state, output)
@@ -36,7 +39,9 @@ def patients(
 @app.command("list")
 def listed(state: State = options.STORE, output: options.TableOrJson = "table") -> None:
     """Each stay, with the times of its first and last row."""
-    with _open(state) as store:
+    from slan_runtime.ward.administration import list_stays
+
+    with _open(state) as census:
         rows = [
             {
                 "patient": stay.patient,
@@ -46,7 +51,7 @@ def listed(state: State = options.STORE, output: options.TableOrJson = "table") 
                 "values": stay.rows,
                 "state": "discharged" if stay.discharged else "admitted",
             }
-            for stay in store.patients()
+            for stay in list_stays(census)
         ]
     if output == "json":
         print(json.dumps(rows, default=lambda moment: moment.isoformat()))
@@ -67,18 +72,31 @@ def discharge(
 ) -> None:
     """End a stay. Later rows of that patient start a new one."""
     from slan_runtime.parsing.times import TimeStyle, parse_time
+    from slan_runtime.ward import administration
 
     moment, clock = parse_time(time, TimeStyle())
-    with _open(state) as store:
-        store.discharge(patient, (moment, clock) if clock else None)
+    with _open(state) as census:
+        administration.discharge(census, patient, (moment, clock) if clock else None)
     note(f"Discharged {patient}.")
+
+
+@app.command()
+def unmerge(patient: Patient, state: State = options.STORE) -> None:
+    """Undo the merge that replaced this identifier. Each patient gets their own rows back."""
+    from slan_runtime.ward import administration
+
+    with _open(state) as census:
+        replaced, remaining = administration.unmerge(census, patient)
+    note(f"{replaced} and {remaining} are two patients again.")
 
 
 @app.command()
 def erase(patient: Patient, state: State = options.STORE) -> None:
     """Remove a patient's every stay and row for good."""
-    with _open(state) as store:
-        store.erase(patient)
+    from slan_runtime.ward import administration
+
+    with _open(state) as census:
+        administration.erase(census, patient)
     note(f"Erased {patient}.")
 
 
@@ -87,14 +105,17 @@ def backup(
     copy: Annotated[Path, typer.Argument(help="The new file.")], state: State = options.STORE
 ) -> None:
     """Copy the store to one file, even while it is in use."""
-    with _open(state) as store:
-        store.database.back_up(copy)
+    with _open(state) as census:
+        census.store.database.back_up(copy)
     note(f"Wrote {copy}.")
 
 
-def _open(path: Path) -> Store:
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[Census]:
     from slan_runtime.store.store import Store
+    from slan_runtime.ward.census import Census
 
-    if not path.is_file():
+    if not path.is_file() or not path.stat().st_size:
         raise SlanError(f"{path}: no such store; name one with --state.")
-    return Store(path)
+    with Store(path) as store:
+        yield Census(store, site=None)

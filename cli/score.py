@@ -43,7 +43,8 @@ def score(
         raise SlanError(
             "--report draws whole stays, and --state gives only the new steps; use one of them."
         )
-    loaded, show = open_model(model, device), Printer(output, last, explain, follow)
+    loaded = open_model(model, device)
+    show = Printer(output, last, explain, follow)
     if follow:
         from slan_runtime.ward.follow import follow_scores
 
@@ -53,7 +54,7 @@ def score(
                 if isinstance(result, SlanError):
                     note(f"Skipped: {result}")
                 else:
-                    note(*result.report.lines()[1:])
+                    note(*result.report.remarks())
                     show(result)
                 complete &= not isinstance(result, SlanError) and result.complete
     else:

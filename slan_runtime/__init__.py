@@ -18,6 +18,9 @@ def load(path: str | Path = "slan_step.onnx", device: str = "auto") -> Model:
 
     The word "physionet2012" names the model that ships in the package.
     `device` is "cpu", "cuda", or "auto" for CUDA when it really loads.
+
+    >>> load("physionet2012", device="cpu").card.task.outcome
+    'In-hospital_death'
     """
     from .model import Model  # deferred, so that `slan --help` stays instant
 

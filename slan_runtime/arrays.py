@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from .parallel import MANY_ROWS, parallel_map
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """A table whose dataclass fields are its columns: NumPy arrays or pandas categoricals."""
+    """A table whose dataclass fields are its columns: NumPy arrays, or anything indexed alike."""
 
     def columns(self) -> list[Any]:
+        """The fields' values, in order."""
         return list(vars(self).values())
 
     def __len__(self) -> int:
@@ -26,22 +26,37 @@ class Columns:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
         many = isinstance(rows, np.ndarray) and len(rows) > MANY_ROWS
-        return type(self)(*parallel_map(lambda own: _take(own, rows), self.columns(), worth=many))
+        return type(self)(
+            *parallel_map(lambda column: _take(column, rows), self.columns(), worth=many)
+        )
 
     def replace(self, **columns: Any) -> Self:
+        """This table with other values in the named columns."""
         return dataclasses.replace(self, **columns)
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
+        """The tables' rows, end to end."""
         if len(tables) == 1:
             return tables[0]
         parts = zip(*(table.columns() for table in tables), strict=True)
-        return cls(*parallel_map(_join, parts, worth=sum(map(len, tables)) > MANY_ROWS))
+        return cls(*parallel_map(cls._join, parts, worth=sum(map(len, tables)) > MANY_ROWS))
+
+    @staticmethod
+    def _join(parts: Sequence[Any]) -> Any:
+        if all(map(_is_repeated, parts)) and len({part[0] for part in parts}) == 1:
+            return repeated(parts[0][0], sum(map(len, parts)))
+        return np.concatenate(parts)
 
 
-def repeated(value: np.generic, rows: int) -> np.ndarray:
+def object_column(objects: Sequence[object]) -> np.ndarray:
+    """A column of Python objects, which NumPy need not inspect."""
+    return np.fromiter(objects, object, len(objects))
+
+
+def repeated(value: object, rows: int) -> np.ndarray:
     """A read-only column of one value, which takes no memory and stays so within `Columns`."""
-    return np.broadcast_to(value, rows)
+    return np.broadcast_to(np.array(value), rows)
 
 
 def _is_repeated(column: Any) -> bool:
@@ -54,22 +69,19 @@ def _take(column: Any, rows: np.ndarray | slice) -> Any:
     return repeated(column[0], int(rows.sum()) if rows.dtype == bool else len(rows))
 
 
-def _join(parts: Sequence[Any]) -> Any:
-    if all(map(_is_repeated, parts)) and len({part[0] for part in parts}) == 1:
-        return repeated(parts[0][0], sum(map(len, parts)))
-    if isinstance(parts[0], pd.Categorical):
-        return pd.api.types.union_categoricals(list(parts))
-    return np.concatenate(parts)
-
-
 def sort_order(*keys: np.ndarray) -> np.ndarray:
     """The stable order by integer keys, most significant first."""
-    keys = tuple(key - low if (low := key.min(initial=0)) else key for key in keys)
+    keys = tuple(map(_not_negative, keys))
     sizes = [int(key.max(initial=0)) + 1 for key in keys]
     if math.prod(sizes) >= 2**63:
         return np.lexsort(keys[::-1])
     # One combined key sorts several times faster, above all when it is nearly in order.
     return np.ravel_multi_index(keys, sizes).argsort(kind="stable")
+
+
+def _not_negative(key: np.ndarray) -> np.ndarray:
+    lowest = key.min(initial=0)
+    return key - lowest if lowest else key
 
 
 def narrowed(key: np.ndarray) -> np.ndarray:

@@ -6,9 +6,6 @@ import datetime as dt
 import enum
 import functools
 
-import numpy as np
-import pandas as pd
-
 from .errors import SlanError
 
 MINUTE = 60_000
@@ -25,29 +22,33 @@ class Clock(enum.Enum):
     UTC = "dates with a time zone"
 
     def shared_with(self, other: Clock, what: str) -> Clock:
+        """This clock, if it is the other too. `what` names the times for the refusal."""
         if other is not self:
             raise SlanError(f"{what} mix {self.value} with {other.value}; use one form for all.")
         return self
 
-    def column(self, times: np.ndarray) -> pd.Index:
-        """Times as the user gave them: hours, or datetimes."""
-        if self is Clock.ELAPSED:
-            return pd.Index(times / HOUR)
-        return pd.DatetimeIndex(times.astype("datetime64[ms]"), tz=self._zone)
-
     def moment(self, time: int) -> float | dt.datetime:
+        """A time as the user gave it: hours, or a datetime."""
         if self is Clock.ELAPSED:
             return time / HOUR
         return self.epoch + dt.timedelta(milliseconds=time)
 
     @functools.cached_property
     def epoch(self) -> dt.datetime:
-        return dt.datetime(1970, 1, 1, tzinfo=self._zone)
+        """The moment from which dates are counted."""
+        return dt.datetime(1970, 1, 1, tzinfo=self.zone)
 
     @property
-    def _zone(self) -> dt.tzinfo | None:
+    def zone(self) -> dt.tzinfo | None:
+        """The time zone in which dates are shown."""
         return dt.UTC if self is Clock.UTC else None
 
 
+def common_clock(what: str, first: Clock | None, second: Clock | None) -> Clock | None:
+    """The clock of two sets of times, either of which may be empty. They must not differ."""
+    return first.shared_with(second, what) if first and second else first or second
+
+
 def milliseconds(hours: float) -> int:
+    """Hours as a time."""
     return round(hours * HOUR)

@@ -1,4 +1,4 @@
-"""Risks at the steps of some stays, and views of them."""
+"""The result of scoring some stays, from either engine, and its views as DataFrames."""
 
 from __future__ import annotations
 
@@ -13,22 +13,27 @@ import pandas as pd
 from .arrays import run_starts
 from .clock import HOUR, Clock
 from .errors import LeftOutWarning
-from .ingest_report import IngestReport, listing
+from .ingest_report import IngestReport, Reason, listing
 from .model_file.session import Session
-from .rules.values import IMPOSSIBLE, UNKNOWN, UNREADABLE
 from .scoring.alerts import LEVELS, STATUSES
-from .scoring.assessments import Assessments, history
+from .scoring.assessments import Assessments, blank_assessment, history
 from .scoring.attribution import Attributions, attribute
 from .scoring.evidence import Evidence
-from .streaming.stay_scorer import Checkpoint
 from .timeline.cohort import Cohort, Stays
-from .timeline.measurements import DOUBTS
 
-_SURPRISES = UNKNOWN, UNREADABLE, IMPOSSIBLE, *DOUBTS.values()
+_WORTH_A_WARNING = (
+    Reason.UNKNOWN_NAME,
+    Reason.UNKNOWN_WORD,
+    Reason.IMPOSSIBLE,
+    Reason.OTHER_UNIT,
+    Reason.UNCLEAR,
+    Reason.RIVAL_CORRECTIONS,
+    Reason.NOTHING_TO_WITHDRAW,
+)
 
 
 class Scores:
-    """Each stay has at least one row. Until it has had a valid reading, it has no risk."""
+    """Some stays' assessments. Each stay has at least one, which may be without a risk."""
 
     def __init__(
         self,
@@ -40,19 +45,22 @@ class Scores:
         evidence: Callable[[], Evidence],
     ) -> None:
         """`risks` are sorted by stay and time. Only an explanation needs the `evidence`."""
-        self.session, self.card, self.schema = session, session.manifest.card, session.schema
+        self.session = session
+        self.card = session.manifest.card
+        self.schema = session.schema
         self.clock = clock
         self.stays = stays
         self.report = report
         self._evidence = evidence
         empty = np.flatnonzero(np.bincount(risks.stay, minlength=len(stays)) == 0)
         if len(empty):
-            nothing = Checkpoint.new(session).verdict(session, 0)
-            blanks = Assessments.of([(stay, nothing) for stay in empty.tolist()], session.outputs)
+            nothing = [blank_assessment(session)] * len(empty)
+            blanks = Assessments.of(empty.tolist(), nothing, session.outputs)
             risks = Assessments.concatenate([risks, blanks])
             risks = risks[risks.stay.argsort(kind="stable")]
         self.risks = risks
         self.latest = np.flatnonzero(np.roll(run_starts(risks.stay), -1))
+        """[stays] the row of each stay's latest assessment."""
         self.lead = self.card.task.lead(risks.risk)
         if unusable := np.flatnonzero(np.isnan(risks.risk[self.latest, 0])).tolist():
             report.note(
@@ -61,13 +69,14 @@ class Scores:
 
     @classmethod
     def of(cls, session: Session, cohort: Cohort, report: IngestReport) -> Scores:
+        """Score a cohort with the batch engine."""
         evidence = functools.partial(Evidence.of_cohort, cohort, session.resolution)
         risks = history(session, cohort, report)
         return cls(session, cohort.clock, cohort.stays, risks, report, evidence)
 
     def warned(self) -> Scores:
-        """For a Python caller, who sees no notes. Gaps, repeats and revisions are no news."""
-        if any(self.report.left_out.get(reason) for reason in _SURPRISES):
+        """These scores, after a warning about any values that were unexpectedly left out."""
+        if any(self.report.left_out.get(reason) for reason in _WORTH_A_WARNING):
             warnings.warn("\n".join(self.report.lines()), LeftOutWarning, stacklevel=3)
         return self
 
@@ -77,10 +86,13 @@ class Scores:
         return not np.isnan(self.risks.risk[self.latest]).any()
 
     def name(self, stay: int) -> str:
-        patient, name = self.stays.patient[stay], self.stays.name[stay]
+        """The stay's patient and, if it has one, its name, for people."""
+        patient = self.stays.patient[stay]
+        name = self.stays.name[stay]
         return f"{patient} (stay {name})" if name and name != patient else patient
 
     def rows_of(self, stay: int) -> slice:
+        """The stay's rows of `risks`."""
         return slice(self.latest[stay - 1] + 1 if stay else 0, self.latest[stay] + 1)
 
     def course(self, stay: int) -> np.ndarray:
@@ -88,12 +100,15 @@ class Scores:
         return self.risks.risk[self.rows_of(stay), self.lead[self.latest[stay]]]
 
     def table(self, *, last: bool = False) -> pd.DataFrame:
+        """The columns of `slan score`: for each step, or with `last` for each stay's latest."""
         shown = self.latest if last else slice(None)
-        risks, lead = self.risks[shown], self.lead[shown]
-        leading, parts = (np.arange(len(lead)), lead), self.card.task.parts
+        risks = self.risks[shown]
+        lead = self.lead[shown]
+        leading = np.arange(len(lead)), lead
+        parts = self.card.task.parts
         risk = risks.risk[leading]
         columns = {
-            "time": self.clock.column(self.stays.start[risks.stay] + risks.time),
+            "time": _time_column(self.stays.start[risks.stay] + risks.time, self.clock),
             "hours": risks.time / HOUR,
             "risk": risk,
             "status": pd.array(STATUSES, "str")[risks.status],
@@ -112,10 +127,12 @@ class Scores:
 
     @functools.cached_property
     def evidence(self) -> Evidence:
+        """The stays' steps and readings."""
         return self._evidence()
 
     @functools.cached_property
     def effects(self) -> Attributions:
+        """What each input adds to each stay's latest risk."""
         return attribute(self.session, self.evidence, self.risks.risk[self.latest])
 
     def strongest(self, stay: int, by: str = "effect") -> list[dict[str, Any]]:
@@ -125,7 +142,8 @@ class Scores:
 
     def _described(self, driver: Attributions) -> dict[str, Any]:
         sensor = self.schema.inputs[driver.sensor[0]]
-        value, worst = driver.value[0], driver.worst[0]
+        value = driver.value[0]
+        worst = driver.worst[0]
         was_abnormal = not np.isnan(worst)
         return {
             "sensor": sensor.name,
@@ -143,7 +161,8 @@ class Scores:
 
     def drivers(self) -> pd.DataFrame:
         """By stay, from what raises the latest risk most to what lowers it most."""
-        found, inputs = self.effects, self.schema.inputs
+        found = self.effects
+        inputs = self.schema.inputs
         columns = {
             "sensor": pd.array(self.schema.names, "str")[found.sensor],
             "effect": found.effect,
@@ -167,6 +186,13 @@ class Scores:
             frame["simulated"] = True
         frame.attrs["account"] = self.report.lines()
         return frame
+
+
+def _time_column(times: np.ndarray, clock: Clock) -> pd.Index:
+    """Times as the user gave them: hours, or datetimes."""
+    if clock is Clock.ELAPSED:
+        return pd.Index(times / HOUR)
+    return pd.DatetimeIndex(times.astype("datetime64[ms]"), tz=clock.zone)
 
 
 def _texts(column: np.ndarray) -> Any:

@@ -15,14 +15,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import SlanError
-from ..ingest_report import listing
+from ..ingest_report import Reason, listing
 from ..parsing.numbers import number, word
 from ..parsing.vocabulary import MISSING
 from ..readers.tables import column_parsing
 from ..readers.tables.label_table import LabelTable
 from ..readers.tables.observations import Observations
 from ..readers.tables.sheets import Sheet, constant
-from ..records.records import OUTSIDE
 from ..schema.sensors import name_key
 from .adapter import Adapter
 from .published_tables import ColumnTypes, PublishedTable, find_tables, in_batches
@@ -222,7 +221,7 @@ class Eicu(Adapter):
             self._leave_out(_OTHER_STAYS, table, ~known)
             outside = known & ((time < 0) | (time >= ends[stay]))
             self.report.read += int(outside.sum())
-            self.report.leave_out(OUTSIDE, outside, sensor, _SENSORS)
+            self.report.leave_out(Reason.OUTSIDE_STAY, outside, sensor, _SENSORS)
 
             readings = {"stay": stay, "time": time, "sensor": sensor, "value": value}
             if layout.available:

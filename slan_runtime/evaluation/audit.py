@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pandas as pd
 
@@ -16,13 +15,16 @@ from ..errors import SlanError
 from ..ingest_report import IngestReport
 from ..outcomes.task import Labels, Task
 from ..readers.tables.label_table import LabelTable
-from ..readers.tables.stay_table import StayTable, numbered
+from ..readers.tables.stay_table import StayTable
 from ..records.reader import Reader, SiteFile, Table
+from ..rules.values import Measurement
 from ..schema.sensors import Schema, Sensor
 from ..scoring.alerts import LEVELS
+from ..store.stays import StoredStay
 from ..store.store import Store
 from ..timeline.cohort import Cohort
 from ..timeline.measurements import Measurements
+from ..ward.census import Census
 from . import metrics
 from .results import MetricsBuilder, Result
 
@@ -31,57 +33,60 @@ _SCHEMA = Schema([Sensor("risk")])
 
 @dataclass(frozen=True)
 class _Trail:
+    """The audit log's entries that can be judged, with their stays."""
+
     task: Task
     models: list[str]
     stays: StayTable
-    issues: pd.DataFrame
+    entries: pd.DataFrame
     """By stay and time: the stay's number, `at` since its hour 0, `risks` and `alert`."""
 
     @classmethod
     def read(cls, path: Path) -> _Trail:
-        """That of the models with the latest model's task, for the stays that still stand."""
-        with Store(path) as store, store.database.transaction(writing=False):
-            execute = store.database.execute
-            task = execute(
-                "SELECT task FROM issued JOIN models ON models.id = model ORDER BY issued.id "
-                "DESC LIMIT 1"
-            ).fetchone()
-            if not task:
-                raise SlanError(f"{path} has no audit trail; only `slan serve` writes one.")
-            models = [
-                digest for (digest,) in execute("SELECT digest FROM models WHERE task = ?", task)
-            ]
-            stays = execute(
-                "SELECT stays.id, patient, name, since, until FROM stays JOIN charts ON "
-                "charts.id = chart "
-                "WHERE declared AND clock = 'UTC' ORDER BY 1"
-            ).fetchall()
-            issues = execute(
-                "SELECT stays.id, at - since, risks, alert FROM issued JOIN models ON "
-                "models.id = issued.model "
-                "JOIN stays ON stays.chart = issued.chart AND since = issued.start "
-                "WHERE task = ? AND time NOT NULL ORDER BY 1, 2, issued.id",
-                task,
-            )
-            frame = pd.DataFrame(issues, columns=["stay", "at", "risks", "alert"])
-        if frame.empty:
+        """The entries for the latest model's task, in the stays that still stand."""
+        stays: list[tuple[str, StoredStay]] = []
+        rows = []
+        with Store(path) as store:
+            census = Census(store, site=None)
+            with store.transaction(writing=False):
+                task = store.audit_log.latest_task()
+                for chart in store.charts.all_owners():
+                    numbers = {}
+                    for stay in store.stays.of_patient(chart.id):
+                        if stay.start != NEVER and chart.clock is Clock.UTC:
+                            numbers[stay.start] = len(stays)
+                            stays.append((census.name(chart.id), stay))
+                    rows += [
+                        (
+                            numbers[entry.start],
+                            entry.at - entry.start,
+                            entry.risks,
+                            entry.alert,
+                            entry.model,
+                        )
+                        for entry in store.audit_log.of_patient(chart.id)
+                        if entry.task == task and entry.start in numbers and entry.time is not None
+                    ]
+        if not task:
+            raise SlanError(f"{path} has no audit trail; only `slan serve` writes one.")
+        if not rows:
             raise SlanError(f"{path}: no admitted patient has had a risk yet.")
-        rows = np.array(stays, object)
-        (patient, name), (ids, start, end) = rows.T[1:3], rows.T[[0, 3, 4]].astype(np.int64)
-        frame["stay"] = np.searchsorted(ids, frame["stay"])
-        name = name if all(name) else numbered(patient, np.full(len(name), "", object), start)
-        table = StayTable(patient, name, start, end, Clock.UTC, source=str(path))
-        return cls(msgspec.json.decode(task[0], type=Task), models, table, frame)
+        entries = pd.DataFrame(rows, columns=["stay", "at", "risks", "alert", "model"])
+        models = entries.pop("model").unique().tolist()
+        entries = entries.sort_values(["stay", "at"], kind="stable", ignore_index=True)
+        return cls(task, models, StayTable.of(stays, Clock.UTC, str(path)), entries)
 
     def cohort(self) -> Cohort:
-        """Each issue stands in for a reading, which tells when a stay was followed."""
-        stay, at = self.issues["stay"].to_numpy(np.int32), self.issues["at"].to_numpy().clip(0)
-        zero = np.zeros(len(stay), np.int8)
-        rows = Measurements(stay, at, zero, zero, zero, zero)
+        """The stays. Each entry stands in for a reading, to tell how long they were followed."""
+        marks = Measurements.of([Measurement(0, 0, 0)])[np.zeros(len(self.entries), int)]
+        rows = marks.replace(
+            stay=self.entries["stay"].to_numpy(np.int32), time=self.entries["at"].to_numpy().clip(0)
+        )
         return Cohort(_SCHEMA, Clock.UTC, self.stays.stays(self.stays.start), rows)
 
 
 def is_store(path: Path) -> bool:
+    """Whether the path is a SQLite file."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -93,23 +98,25 @@ def evaluate_trail(
 ) -> Result:
     """At each reported hour, a stay counts with the last risk that had been issued by then."""
     trail = _Trail.read(path)
-    task, cohort, issues = trail.task, trail.cohort(), trail.issues
+    task = trail.task
+    cohort = trail.cohort()
+    entries = trail.entries
     table: LabelTable = (
         Reader(_SCHEMA, report, site).labels(labels, outcome, task).placed_in(trail.stays)
     )
     table.require_fits(task, report)
-    own = table.attach(cohort, np.zeros(len(table.value), np.int8), report)
+    attached = table.attach(cohort, np.zeros(len(table.value), np.int8), report)
     excluded = Counter[str]()
     if not task.horizon:
-        task.examples(cohort, own, [task.window], excluded)
-    examples = task.examples(cohort, own, task.judged_hours)
+        task.examples(cohort, attached, [task.window], excluded)
+    examples = task.examples(cohort, attached, task.judged_hours)
     latest = (
         count_up_to(
-            issues["stay"].to_numpy(), issues["at"].to_numpy(), examples.stay, examples.time
+            entries["stay"].to_numpy(), entries["at"].to_numpy(), examples.stay, examples.time
         )
         - 1
     )
-    risks = [msgspec.msgpack.decode(content) for content in issues["risks"].iloc[latest]]
+    risks = entries["risks"].iloc[latest].tolist()
     risk = np.array(risks).reshape(len(examples), len(task.outputs))
     given = ~np.isnan(risk[:, 0])
     if not given.all():
@@ -124,11 +131,11 @@ def evaluate_trail(
     )
     if metrics.has_both_classes(examples.value[given]):
         result |= MetricsBuilder(
-            task, examples[given], risk[given], cohort.stays.patient, task.is_rolling(own)
+            task, examples[given], risk[given], cohort.stays.patient, task.is_rolling(attached)
         ).overall()
     else:
         report.note("There is no AUROC: the stays at risk at the reported hours lack one outcome.")
-    return result | {"lead_times": [] if task.exclusive else _lead_times(trail, cohort, own)}
+    return result | {"lead_times": [] if task.exclusive else _lead_times(trail, cohort, attached)}
 
 
 def _lead_times(trail: _Trail, cohort: Cohort, labels: Labels) -> list[Result]:
@@ -138,13 +145,15 @@ def _lead_times(trail: _Trail, cohort: Cohort, labels: Labels) -> list[Result]:
     stays = pd.DataFrame({"positive": positive, "event": np.where(positive, event, NEVER)}).groupby(
         labels.stay
     )
-    positive, event = stays["positive"].any(), stays["event"].min()
-    issues, results = trail.issues[trail.issues["stay"].isin(event.index)], []
-    until = event.reindex(issues["stay"]).to_numpy()
+    positive = stays["positive"].any()
+    event = stays["event"].min()
+    entries = trail.entries[trail.entries["stay"].isin(event.index)]
+    results = []
+    until = event.reindex(entries["stay"]).to_numpy()
     earliest = until - (milliseconds(trail.task.horizon) if trail.task.horizon else 2 * NEVER)
-    timely = (issues["at"] < until) & ((issues["at"] >= earliest) | (until == NEVER))
+    timely = (entries["at"] < until) & ((entries["at"] >= earliest) | (until == NEVER))
     for level, name in enumerate(LEVELS[1:], 1):
-        alerts = issues[timely & issues["alert"].isin(LEVELS[level:])]
+        alerts = entries[timely & entries["alert"].isin(LEVELS[level:])]
         first = alerts[run_starts(alerts["stay"].to_numpy())].set_index("stay")["at"]
         caught = first[positive[first.index].to_numpy()]
         lead = ((event[caught.index] - caught) / HOUR)[event[caught.index] != NEVER]

@@ -12,9 +12,9 @@ from ..ingest_report import IngestReport
 from ..model import Model
 from ..outcomes.splits import SplitRule, patients_digest, split_digest
 from ..outcomes.task import Examples, Labels
+from ..records.conversion import refuse_heavy_losses
 from ..records.records import Records
 from ..records.splitting import labelled_patients, split_labels
-from ..rules.values import refuse_heavy_losses
 from ..scoring.assessments import Assessments, assess
 from ..timeline.cohort import Cohort
 from ..timeline.measurements import resolve

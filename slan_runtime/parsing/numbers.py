@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..schema.sensors import name_key
 from .vocabulary import MISSING, NONE
@@ -17,15 +16,23 @@ Decimal = Callable[[str], str | None]
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_TO_ASCII = {ord("−"): "-"} | {
-    wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)
-}  # full width
+_FULL_WIDTH = {wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}
+_TO_ASCII = _FULL_WIDTH | {ord("−"): "-"}
 _BOUND = re.compile(r"^(?:[<>]=?|[≤≥~']|(?:less|greater|more) than)\s*", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.*?\d)\s*((?:[^\d\s.,:/+-]|/\D|10[*^]|(?<=\s)x10).*)")
 
 
 def point_by_default(mark: str) -> str | None:
+    """The `Decimal` of text that says nothing more: 1.200 is 1.2, and 1,200 is unclear."""
     return "." if mark == "." else None
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a cell is None, or NumPy's or pandas' mark for a gap, which differs from itself."""
+    equals_itself = cell == cell
+    # pandas' NA answers every comparison with NA.
+    is_na = equals_itself is cell and not isinstance(cell, (bool, np.bool_))
+    return cell is None or is_na or equals_itself is False or equals_itself is np.False_
 
 
 def word(cell: Any) -> str:
@@ -34,7 +41,7 @@ def word(cell: Any) -> str:
         return cell.strip()
     if isinstance(cell, bytes):
         return cell.decode(errors="replace").strip()
-    if pd.isna(cell) is True:
+    if is_missing(cell):
         return ""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
@@ -65,8 +72,16 @@ def value_or_word(cell: Any, decimal: Decimal = point_by_default) -> tuple[float
     return value, cell.strip() if isinstance(cell, str) and name_key(cell) in NONE else text
 
 
+def as_value(cell: Any) -> float | str:
+    """A cell as a number or, failing that, as its text, which is empty for a gap."""
+    if type(cell) is float and cell == cell:
+        return cell
+    value, text = value_or_word(cell)
+    return text if math.isnan(value) else value
+
+
 def number_and_unit(text: str) -> tuple[float, str] | None:
-    """For a cell such as "98.6 °F" or "40%"."""
+    """The two parts of a cell such as "98.6 °F" or "40%", or None if it is not like that."""
     parts = _WITH_UNIT.fullmatch(text[:100])
     if parts and not math.isnan(value := number(parts[1])[0]):
         return value, parts[2]

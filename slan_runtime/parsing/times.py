@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import dateutil.parser
-import pandas as pd
+import msgspec
 
 from ..clock import HOUR, NEVER, Clock
 from ..errors import SlanError
@@ -27,12 +26,20 @@ _CLOCK_TIME = re.compile(r"\d{1,2}:\d\d(:\d\d)?\s*[ap]\.?m\.?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"\d{4}([-/.]\d{1,2}[-/.]\d{1,2}(?!\d)|\d{4}T\d{4})")
 _COMPACT = re.compile(r"(2\d{3}[01]\d[0-3]\d)([0-2]\d[0-5]\d(?:[0-5]\d)?(?:[+-]\d{4})?)")
 _END_OF_DAY = re.compile(r"(\d+[-/.]\w+[-/.]\d+)[ T]24:00(?::00)?")
-YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?![\d/.-])")
+YEAR_LAST = re.compile(
+    r"(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})(?P=mark)(?P<year>\d{4}|\d\d)(?![\d/.-])"
+)
 _MONTH_NAMED = re.compile(
     r"([a-z]+,? )?(\d{1,2}[- .]*[a-z]{3,9}[- .,]*(\d{4}|\d\d)|[a-z]{3,9}\.? \d{1,2},? \d{4})",
     re.IGNORECASE,
 )
-_DURATION = re.compile(r"P[\dTDHMS.]+|\d+ days?,? [\d:.]+|(\d+ ?(d|h|min|m|s) ?){2,4}")
+_DAYS_AND_CLOCK = re.compile(r"(\d+) days?,? ([\d:.]+)")
+_COUNT_AND_UNIT = re.compile(r"(\d+) ?(d|h|min|m|s) ?")
+_DURATION = re.compile(
+    rf"P[\dTDHMS.]+|{_DAYS_AND_CLOCK.pattern}|({_COUNT_AND_UNIT.pattern}){{2,4}}"
+)
+_UNIX_MILLISECONDS = 1e12, 4e12
+"""The years 2001 to 2096, which no stay is as long as."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +81,9 @@ def parse_time(cell: Any, style: TimeStyle) -> tuple[int, Clock | None]:
         )
     else:
         elapsed = float(cell) * UNITS[style.unit or "hours"]
-    if 1e12 < elapsed < 4e12 and style.unit in ("seconds", "milliseconds"):
-        return round(elapsed), Clock.UTC  # Unix time
+    earliest, latest = _UNIX_MILLISECONDS
+    if earliest < elapsed < latest and style.unit in ("seconds", "milliseconds"):
+        return round(elapsed), Clock.UTC
     if not abs(elapsed) < _LONGEST:
         raise SlanError(f"the time {cell} is too far from admission; correct it.")
     return round(elapsed), Clock.ELAPSED
@@ -92,9 +100,9 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
             return dt.datetime.fromisoformat(text)
         except ValueError:
             return _date(text, day_first=False)
-    if (colons := COLONS.fullmatch(text)) and style.colons_are_elapsed:
-        hours, minutes, seconds = map(float, colons.groups("0"))
-        return dt.timedelta(0, 3600 * hours + 60 * minutes + seconds)
+    colons = COLONS.fullmatch(text)
+    if colons and style.colons_are_elapsed:
+        return _colon_duration(text)
     value, text = number(cell, style.decimal)
     if not text:
         return value
@@ -107,14 +115,33 @@ def _from_text(cell: Any, style: TimeStyle) -> float | dt.timedelta | dt.datetim
         return _date(text, _is_day_first(parts, style))
     if _MONTH_NAMED.match(text) and not _DURATION.fullmatch(text):
         return _date(text, day_first=True)
-    if (stated := number_and_unit(text)) and stated[1].casefold() in TIME_UNITS:
-        return stated[0] * UNITS[TIME_UNITS[stated[1].casefold()]] * _MILLISECOND
+    count, unit = number_and_unit(text) or (0, "")
+    if unit.casefold() in TIME_UNITS:
+        return count * UNITS[TIME_UNITS[unit.casefold()]] * _MILLISECOND
     if _DURATION.fullmatch(text):
-        return pd.Timedelta(text)
+        return _duration(text)
     raise ValueError(text)
 
 
-def joined(date: str, time: str) -> str:
+def _duration(text: str) -> dt.timedelta:
+    """Such as "P1DT2H", "1 days 02:00:00" or "1h 30min"."""
+    if text.startswith("P"):
+        return msgspec.convert(text, dt.timedelta)
+    if on_the_clock := _DAYS_AND_CLOCK.fullmatch(text):
+        return dt.timedelta(days=int(on_the_clock[1])) + _colon_duration(on_the_clock[2])
+    parts = _COUNT_AND_UNIT.findall(text)
+    total = sum(int(count) * UNITS[TIME_UNITS.get(unit, "minutes")] for count, unit in parts)
+    return total * _MILLISECOND
+
+
+def _colon_duration(text: str) -> dt.timedelta:
+    if not (parts := COLONS.fullmatch(text)):
+        raise ValueError(text)
+    hours, minutes, seconds = map(float, parts.groups("0"))
+    return dt.timedelta(hours=hours, minutes=minutes, seconds=seconds)
+
+
+def join_date_and_time(date: str, time: str) -> str:
     """A date column's cell and a time column's, as one."""
     time = re.sub(r"^(1899-12-3.|1900-01-01|1970-01-01)[ T]", "", time)  # a spreadsheet's day zero
     time = re.sub(r"^([01]\d|2[0-4])([0-5]\d)$", r"\1:\2", time)
@@ -130,22 +157,22 @@ def joined(date: str, time: str) -> str:
 
 def shown_order(parts: re.Match[str]) -> bool | None:
     """Whether a date shows by itself that its day comes first. With dots it always does."""
-    if parts[2] == "-" and len(parts[4]) == 2:  # 26-03-25 may have its year first
+    if parts["mark"] == "-" and len(parts["year"]) == 2:  # 26-03-25 may have its year first
         return None
-    if int(parts[3]) > 12:
+    if int(parts["second"]) > 12:
         return False
-    return True if int(parts[1]) > 12 or parts[2] == "." else None
+    return True if int(parts["first"]) > 12 or parts["mark"] == "." else None
 
 
 def _is_day_first(parts: re.Match[str], style: TimeStyle) -> bool:
     day_first = shown_order(parts) if style.day_first is None else style.day_first
-    if day_first is None and int(parts[1]) != int(parts[3]):
+    if day_first is None and int(parts["first"]) != int(parts["second"]):
         raise SlanError(
             f"the date {parts[0]} may have its day or its month first. "
             "Write dates as 2026-03-25, or "
             'put date_order = "day-first" or "month-first" in the --site file.'
         )
-    if int(parts[3] if day_first else parts[1]) > 12:
+    if int(parts["second" if day_first else "first"]) > 12:
         first = "day" if day_first else "month"
         raise SlanError(
             f"the date {parts[0]} is impossible with the {first} first, as the other dates have it."
@@ -157,6 +184,8 @@ def _date(text: str, day_first: bool) -> dt.datetime:
     # The parser would pass over a number that it cannot place, such as the 14 of "14.30".
     if not re.search(r"\d:\d\d", text) and len(re.findall(r"\d+|[a-zA-Z]{3,}", text)) > 3:
         raise ValueError(text)
+    import dateutil.parser  # deferred, since ISO 8601 does not need it
+
     return dateutil.parser.parse(text, dayfirst=day_first, tzinfos=_offset)
 
 

@@ -1,11 +1,11 @@
 """The words of vocabulary.toml, keyed as `name_key` keys them."""
 
+import re
 import tomllib
 from importlib.resources import files
 
-from ..outcomes.splits import Split
+from ..facts import Revision
 from ..schema.sensors import name_key
-from ..timeline.measurements import Revision
 
 _WORDS = tomllib.loads((files(__package__) / "vocabulary.toml").read_text("utf-8"))
 
@@ -34,7 +34,7 @@ ROLES = {
 TIME_UNITS = _meanings("time_units")
 PAIRS = {name: sensors.split() for name, sensors in _meanings("pairs").items()}
 REVISIONS = {word: Revision[name.upper()] for word, name in _meanings("revisions").items()}
-SPLITS = {word: Split[name.upper()] for word, name in _meanings("splits").items()}
+SPLIT_NAMES = _meanings("splits")
 _DEATHS = frozenset(map(name_key, _WORDS["labels"]["deaths"]))
 LABEL_NAMES = frozenset(map(name_key, _WORDS["labels"]["names"])) | _DEATHS
 RECORDED = "recorded"
@@ -43,9 +43,22 @@ YES_OR_NO = dict.fromkeys(_WORDS["labels"]["no"], 0.0) | dict.fromkeys(_WORDS["l
 
 
 def same_outcome(first: str, second: str) -> bool:
+    """Whether two names of labels mean the same, as "death" and "mortality" do."""
     keys = {name_key(first), name_key(second)}
     return len(keys) == 1 or keys <= _DEATHS
 
 
+def is_intensive_care(ward: str) -> bool:
+    """Whether a ward's name shows that it is an intensive care unit, as "MICU2" does."""
+    words = re.findall(r"[^\W\d_]+", ward.casefold())
+    wards = _WORDS["intensive_care"]
+    if any(word in wards["never"] for word in words):
+        return False
+    return any(word in wards["words"] for word in words) or any(
+        part in " ".join(words) for part in wards["parts"]
+    )
+
+
 def is_score(column: str) -> bool:
+    """Whether a column is named after a clinical score, such as SOFA."""
     return name_key(column).startswith(tuple(_WORDS["labels"]["scores"]))

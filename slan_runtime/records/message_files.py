@@ -1,147 +1,206 @@
-"""Files of messages, as the rows and the stays that any other reader gives."""
+"""Files of messages, as the observations and the stays that any other reader gives."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from ..clock import NEVER
 from ..errors import SlanError
+from ..facts import Demographic, Identifier, Movement, Observation
 from ..ingest_report import IngestReport
 from ..readers.feeds import fhir, hl7, hl7_segments, plain
 from ..readers.feeds.message import Message
 from ..readers.files import File
-from ..readers.tables import column_parsing
-from ..readers.tables.observations import Observation, Observations
-from ..readers.tables.stay_table import StayTable, numbered
-from ..rules import stays as census
+from ..readers.tables.observations import Observations
+from ..readers.tables.stay_table import StayTable
+from ..rules import stays
+from ..rules.identity import Patients, display_names
+from ..rules.revisions import retractions
 from ..rules.sensor_mapping import SensorMapper
-from ..rules.site import Site
 
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START = re.compile(
     rb"""(?:\xef\xbb\xbf)?\s*(?:(?P<hl7>(?:MSH|FHS|BHS)[^\w\s]{4})|(?P<json>\[?\s*\{\s*"))"""
 )
 
 
-class Feeds:
-    """Collects the messages among some files."""
+class Place(NamedTuple):
+    """Where an observation stands."""
 
-    def __init__(self, mapper: SensorMapper, site: Site, report: IngestReport) -> None:
-        self.message, self._report = Message(mapper, site, live=False), report
-        self._places: list[tuple[str, int]] = []
+    file: str
+    message: int
+    """Its number in an HL7 file, or 0."""
+
+
+class MessageFiles:
+    """Picks the files of messages out of some files, and collects their facts."""
+
+    def __init__(self, mapper: SensorMapper, report: IngestReport) -> None:
+        self._message = Message(mapper, live=False)
+        self._report = report
+        self.places: list[Place] = []
+        """Of each observation."""
+        self.facts = self._message.facts
 
     def without_messages(self, files: Iterable[File]) -> Iterator[File]:
+        """Read the files that hold messages, and pass the others on."""
         for file in files:
             if start := _START.match(file.content, 0, 1000):
-                self._read(file, bool(start["hl7"]))
+                self._read(file, is_hl7=bool(start["hl7"]))
             else:
                 yield file
 
+    def observations(self) -> Observations:
+        """The observations as they were sent, in the order of `facts`, under their identifiers."""
+        return Observations.of(
+            [observation for _, observation in self.facts.observations],
+            [str(identifier) for identifier, _ in self.facts.observations],
+            [place.file for place in self.places],
+            [place.message for place in self.places],
+        )
+
     def _read(self, file: File, is_hl7: bool) -> None:
-        message, content, number = self.message, file.content.removeprefix(b"\xef\xbb\xbf"), 0
+        content = file.content.removeprefix(_BYTE_ORDER_MARK)
+        number = 0
         try:
             if is_hl7:
-                for number, segments in enumerate(
-                    hl7_segments.split(content, message.site.encoding), 1
-                ):
-                    hl7.parse(segments, message)
-                    self._places += [(file.name, number)] * (len(message.rows) - len(self._places))
+                messages = hl7_segments.split(content, self._message.site.encoding)
+                for number, segments in enumerate(messages, 1):
+                    hl7.parse(segments, self._message)
+                    self._account_for(Place(file.name, number))
             else:
-                (fhir if b'"resourceType"' in content else plain).parse(content, message)
-                self._places += [(file.name, 0)] * (len(message.rows) - len(self._places))
+                parser = fhir if b'"resourceType"' in content else plain
+                parser.parse(content, self._message)
+                self._account_for(Place(file.name, 0))
         except SlanError as error:
-            raise SlanError(f"{file.name}{f', message {number}' * bool(number)}: {error}") from None
+            where = f"{file.name}, message {number}" if number else file.name
+            raise SlanError(f"{where}: {error}") from None
 
-    def rows(self) -> list[Observations]:
-        """Without any admission, age and sex come as rows, at each time that has a known value."""
-        message, remaining = self.message, self._remaining()
-        for name, reason in message.left_out:
+    def _account_for(self, place: Place) -> None:
+        """Note where the latest observations stand, and count what the parser passed over."""
+        self.places += [place] * (len(self.facts.observations) - len(self.places))
+        for passed in self._message.left_out:
             self._report.read += 1
-            self._report.left_out[reason][name] += 1
-        rows = [(remaining.get(patient, patient), row) for patient, row in message.rows]
-        places = list(self._places)
-        # Laboratories name no visit, so visits divide a patient only if every row has one.
-        undivided = {patient for patient, row in rows if not row.stay}
-        rows = [(p, row._replace(stay="") if p in undivided else row) for p, row in rows]
-        if not self.moves:
-            events = self._events()
-            known = {row.name for _, row in rows if message.mapper.knows(row.name)}
-            moments = {
-                (p, row.time, row.stay): n
-                for n, (p, row) in enumerate(rows)
-                if p in events and row.name in known
-            }
-            for (patient, time, stay), n in moments.items():
-                for name, value in census.facts_at(events[patient], time).items():
-                    rows.append((patient, Observation(time, stay, name, value, "", 0, 0, name)))
-                    places.append(places[n])
-        return [_columns(rows, places)] if rows else []
+            self._report.left_out[passed.explanation()][passed.name] += 1
+        self._message.left_out.clear()
 
-    @property
-    def moves(self) -> bool:
-        return any(event.kind not in census.FACTS for _, event in self.message.events)
 
-    def stays(self) -> StayTable | None:
-        """If there are movements, then as on a ward only the admitted are scored."""
-        if not self.moves:
+class FilePatients:
+    """The rules on identity and stays, applied to the messages and tables of one input."""
+
+    def __init__(self, files: MessageFiles, in_tables: Iterable[str], mapper: SensorMapper) -> None:
+        """`in_tables` are the patients of the tables that came with the messages."""
+        facts = files.facts
+        self._files = files
+        self._mapper = mapper
+        self._site = mapper.site
+        identifiers = [*facts.identifiers(), *map(Identifier, in_tables)]
+        admitted = [who for who, movement in facts.movements if movement.kind in stays.ADMISSIONS]
+        admitted += [move.right for move in facts.visit_moves]
+        patients = Patients(identifiers, admitted, facts.merges, self._site)
+        for identifier in identifiers:
+            patients.require_unambiguous(identifier)
+        everyone = dict.fromkeys(map(patients.patient, identifiers))
+        names = display_names(everyone) | display_names(set(map(patients.patient, admitted)))
+        self.names = {str(each): names[patients.patient(each)] for each in identifiers}
+        """Each identifier, as text, to the name of its patient."""
+        self._numbers = {names[patient]: patient.value for patient in everyone}
+
+        self._movements: defaultdict[str, list[Movement]] = defaultdict(list)
+        for identifier, movement in facts.movements:
+            self._movements[self.names[str(identifier)]].append(movement)
+        self._demographics: defaultdict[str, list[Demographic]] = defaultdict(list)
+        for identifier, demographic in facts.demographics:
+            self._demographics[self.names[str(identifier)]].append(demographic)
+        self._patient_of_row = [self.names[str(who)] for who, _ in facts.observations]
+        for move in facts.visit_moves:
+            self._move_visit(move.visit, self.names[str(move.wrong)], self.names[str(move.right)])
+
+    def observations(self) -> Observations:
+        """The observations under their patients, with the retractions of moved results."""
+        observations = [observation for _, observation in self._files.facts.observations]
+        pairs = list(zip(self._patient_of_row, observations, strict=True))
+        places = list(self._files.places)
+        versions = defaultdict(list)
+        for patient, observation in pairs:
+            if observation.version.result_id:
+                versions[observation.version.result_id].append((patient, observation))
+        for of_one_result in versions.values():
+            if len(of_one_result) > 1:
+                pairs += retractions(of_one_result)
+        places += places[:1] * (len(pairs) - len(places))
+
+        visits = defaultdict(set)
+        for patient, observation in pairs:
+            visits[patient].add(observation.visit)
+        divided = {patient for patient, named in visits.items() if stays.divided_by_visit(named)}
+        return Observations.of(
+            [each if patient in divided else each._replace(visit="") for patient, each in pairs],
+            [patient for patient, _ in pairs],
+            [place.file for place in places],
+            [place.message for place in places],
+        )
+
+    def stay_table(self) -> StayTable | None:
+        """The stays that the movements give. If there are any movements, only those are scored."""
+        if not any(self._movements.values()):
             return None
-        found = [
-            (patient, stay)
-            for patient, events in self._events().items()
-            for stay in census.admissions(patient, events, self.message.site)
-        ]
+        found = [(name, stay) for name in list(self._movements) for stay in self._stays_of(name)]
         if not found:
             raise SlanError(
                 "The messages move patients, but admit none; add the admissions, or give --stays."
             )
-        patient = np.array([name for name, _ in found], object)
-        start, end = np.array([(stay.start, stay.end) for _, stay in found]).T
-        name = np.array([stay.name for _, stay in found], object)
-        if not all(name) or pd.MultiIndex.from_arrays([patient, name]).has_duplicates:
-            name = numbered(patient, np.full(len(name), "", object), start)
-        facts = [
-            (owner, Observation(number, "", fact, value, "", 0, 0))
-            for number, (owner, stay) in enumerate(found)
-            for fact, value in stay.facts.items()
-        ]
-        static = _columns(facts, [("The admissions", 0)] * len(facts)) if facts else None
-        return StayTable(patient, name, start, end, self.message.clock, static, "the admissions")
+        return StayTable.of(found, self._files.facts.clock, "the admissions")
 
-    def _events(self) -> dict[str, list[census.Event]]:
-        census.require_one_authority(event for _, event in self.message.events)
-        grouped, remaining = defaultdict(list), self._remaining()
-        for patient, event in sorted(self.message.events, key=lambda pair: pair[1].recorded):
-            grouped[remaining.get(patient, patient)].append(event)
-        return grouped
+    def features(self, table: StayTable) -> list[list[Demographic]]:
+        """What the messages say about each of the table's stays, unless the table says it."""
+        in_table = set()
+        if table.static is not None:
+            keys = map(self._mapper.sensor_key, table.static.name)
+            in_table = set(zip(table.static.time.tolist(), keys, strict=True))
+        features: list[list[Demographic]] = []
+        for patient, start, end in zip(table.patient, table.start, table.end, strict=True):
+            since = -NEVER if start == NEVER else start
+            admitted = {stay.since: stay for stay in self._stays_of(patient)}
+            stay = admitted.get(since, stays.Stay(""))
+            stay = dataclasses.replace(stay, since=since, until=end)
+            stated = stays.features_of(stay, self._demographics[patient], self._site)
+            number = len(features)
+            features.append([each for each in stated if (number, each.gives) not in in_table])
+        return features
 
-    def _remaining(self) -> dict[str, str]:
-        """What became of each patient that was merged into another."""
-        remaining: dict[str, str] = {}
-        for pair in self.message.merges:
-            old, new = (remaining.get(patient, patient) for patient in pair)
-            remaining = {a: new if b == old else b for a, b in remaining.items()} | {old: new}
-        return remaining
+    def _stays_of(self, patient: str) -> list[stays.Stay]:
+        movements = self._movements[patient]
+        return stays.admitted_stays(self._numbers.get(patient, patient), movements, self._site)
+
+    def _move_visit(self, visit: str, wrong: str, right: str) -> None:
+        for span in stays.spans_of_visit(visit, self._stays_of(wrong)):
+            for row, (_, observation) in enumerate(self._files.facts.observations):
+                is_in_span = stays.is_within(observation.time, span.since, span.until)
+                if is_in_span and (self._patient_of_row[row], observation.visit) == (
+                    wrong,
+                    span.visit,
+                ):
+                    self._patient_of_row[row] = right
+        moved = [movement for movement in self._movements[wrong] if movement.visit == visit]
+        self._movements[wrong] = [each for each in self._movements[wrong] if each.visit != visit]
+        self._movements[right] += [each._replace(origin=self._numbers[right]) for each in moved]
 
 
-def _columns(rows: list[tuple[str, Observation]], places: list[tuple[str, int]]) -> Observations:
-    def words(texts: Iterable[str]) -> pd.Categorical:
-        return column_parsing.categorical(np.arange(len(rows)), list(texts))
-
-    patients, values = zip(*rows, strict=True)
-    time, stay, name, value, unit, revision, delay, sent = zip(*values, strict=True)
-    file, number = zip(*places, strict=True)
-    return Observations(
-        words(patients),
-        words(stay),
-        np.array(time, np.int64),
-        words(name),
-        np.array([np.nan if isinstance(own, str) else own for own in value]),
-        words(own if isinstance(own, str) else "" for own in value),
-        words(unit),
-        np.array(revision, np.int8),
-        np.array(delay, np.int64),
-        words(sent),
-        words(file),
-        -np.array(number, np.int32),
-    )
+def static_rows(
+    table: StayTable, features: list[list[Demographic]], hour_zero: np.ndarray
+) -> Observations:
+    """Each stay's `features` at its hour 0, as a table's `static` holds them."""
+    observations: list[Observation] = []
+    patients = []
+    for number, of_stay in enumerate(features):
+        for feature in of_stay:
+            observation = stays.as_observation(feature, int(hour_zero[number]))
+            observations.append(observation._replace(time=number))
+            patients.append(table.patient[number])
+    count = len(observations)
+    return Observations.of(observations, patients, ["The messages"] * count, [0] * count)

@@ -1,26 +1,31 @@
 """Everything that was read, and the cohort that it makes for a model's sensors."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..clock import NEVER, Clock
 from ..errors import SlanError
-from ..ingest_report import IngestReport, listing
+from ..facts import Demographic
+from ..ingest_report import IngestReport, Reason, listing
 from ..readers.tables.label_table import LabelTable
 from ..readers.tables.observations import Observations
 from ..readers.tables.stay_table import StayTable
 from ..rules.sensor_mapping import SensorMapper
-from ..rules.values import valid_measurements
+from ..rules.site_checks import require_known_targets
+from ..rules.stays import hour_zero, is_within
 from ..schema.sensors import Schema
 from ..timeline.cohort import Cohort
 from ..timeline.measurements import Measurements, resolve
-
-OUTSIDE = "as outside their stay"
+from .conversion import convert
+from .message_files import static_rows
 
 
 @dataclass(frozen=True)
 class Records:
+    """One input's observations with their stays and labels, not yet matched to any model."""
+
     rows: Observations
     owner: np.ndarray
     """Each row's stay in `stays`, or −1."""
@@ -28,16 +33,28 @@ class Records:
     stays: StayTable
     labels: LabelTable | None
     mapper: SensorMapper
+    demographics: list[list[Demographic]] = field(default_factory=list)
+    """For each stay, the static features that messages give; or empty."""
 
     @property
     def dated(self) -> bool:
+        """Whether the rows or the stays have dates."""
         return self.clock is not Clock.ELAPSED or self.stays.clock not in (None, Clock.ELAPSED)
 
+    @functools.cached_property
+    def static(self) -> Observations | None:
+        """All static features, to show which there are. Their `time` is their stay's number."""
+        if not any(self.demographics):
+            return self.stays.static
+        return self._static_at(self._or_first_row(self.stays.start))
+
     def names(self) -> set[str]:
-        tables = [self.rows] if self.stays.static is None else [self.rows, self.stays.static]
+        """Every name under which a value came."""
+        tables = [self.rows] if self.static is None else [self.rows, self.static]
         return {name for table in tables for name in table.name.categories}
 
     def require_labels(self) -> LabelTable:
+        """The labels, without which the input is refused."""
         if self.labels is None:
             raise SlanError("There are no labels; give --labels, a table of patient and outcome.")
         return self.labels
@@ -45,57 +62,76 @@ class Records:
     def cohort(
         self, schema: Schema, report: IngestReport, *, check_spelling: bool = True
     ) -> Cohort:
-        """The stays that have any row, with their valid measurements."""
+        """The stays that have any row, with their measurements of the schema's inputs."""
         self.mapper.require_one_meaning(schema)
         if check_spelling:
-            self.mapper.require_known_targets(schema)
-        rows = valid_measurements(
-            self.rows, self.owner, schema, report, check_spelling=check_spelling
-        )
-        report.leave_out("that belong to no stay", rows.stay < 0, rows.sensor, schema.names)
+            require_known_targets(self.mapper.site, schema)
+        rows = convert(self.rows, self.owner, schema, report, check_spelling=check_spelling)
+        report.leave_out(Reason.NO_STAY, rows.stay < 0, rows.sensor, schema.names)
         rows = rows[rows.stay >= 0]
 
-        table, clock, start = self.stays, self.clock, self._starts(rows, schema)
-        stays, untimed = table.stays(start), rows.time == NEVER
-        if clock is Clock.ELAPSED and table.clock not in (None, clock):
-            clock = table.clock or clock  # The rows count from a start that has a date.
-        elif start.any():
+        start = self._hour_zero(rows, schema)
+        stays = self.stays.stays(start)
+        rows = self._since_hour_zero(rows, start)
+        inside = is_within(rows.time, 0, stays.length[rows.stay])
+        report.leave_out(Reason.OUTSIDE_STAY, ~inside, rows.sensor, schema.names)
+        rows = rows[inside]
+        self._require_any_series(rows, schema, report)
+
+        has_rows = np.bincount(self.owner + 1, minlength=len(stays) + 1)[1:] > 0
+        static = self._static_at(start)
+        if static is not None:
+            static = static[has_rows[static.time]]
+            owner = static.time.astype(np.int32)
+            at_start = static.replace(time=np.zeros_like(static.time))
+            features = convert(at_start, owner, schema, report, check_spelling=check_spelling)
+            rows = Measurements.concatenate([rows, features])
+        if not has_rows.all():
+            report.note(f"{np.sum(~has_rows):,} stays of {self.stays.source} have no rows.")
+            rows = rows.replace(stay=(np.cumsum(has_rows, dtype=np.int32) - 1)[rows.stay])
+        clock = self.stays.clock if self._counts_from_dated_starts else self.clock
+        return Cohort(schema, clock or self.clock, stays[has_rows], rows)
+
+    @property
+    def _counts_from_dated_starts(self) -> bool:
+        """Whether the rows have elapsed times, while the stays' starts have dates."""
+        return self.clock is Clock.ELAPSED and self.dated
+
+    def _hour_zero(self, rows: Measurements, schema: Schema) -> np.ndarray:
+        """Of each stay. One without a valid reading shows the time of its first row."""
+        first_valid = np.full(len(self.stays.start), NEVER)
+        if self.clock is not Clock.ELAPSED and not self.stays.has_starts:
+            valid = resolve(rows[rows.time != NEVER], schema)
+            np.minimum.at(first_valid, valid.stay, valid.time)
+        return self._or_first_row(hour_zero(self.stays.start, self.clock, first_valid))
+
+    def _or_first_row(self, start: np.ndarray) -> np.ndarray:
+        """Each stay's `start`; or where that is not known, the time of its first row or of any."""
+        if (start != NEVER).all():
+            return start
+        first = np.full(len(self.stays.start), NEVER)
+        owned = self.owner >= 0
+        np.minimum.at(first, self.owner[owned], self.rows.time[owned])
+        return np.where(start != NEVER, start, np.where(first == NEVER, first.min(), first))
+
+    def _since_hour_zero(self, rows: Measurements, start: np.ndarray) -> Measurements:
+        untimed = rows.time == NEVER
+        if start.any() and not self._counts_from_dated_starts:
             rows = rows.replace(time=rows.time - start[rows.stay])
-        if untimed.any():
-            rows = rows.replace(time=np.where(untimed, 0, rows.time))
-        outside = (rows.time < 0) | (rows.time >= stays.length[rows.stay])
-        report.leave_out(OUTSIDE, outside, rows.sensor, schema.names)
-        rows = rows[~outside]
+        return rows.replace(time=np.where(untimed, 0, rows.time)) if untimed.any() else rows
+
+    def _static_at(self, start: np.ndarray) -> Observations | None:
+        parts = [] if self.stays.static is None else [self.stays.static]
+        if any(self.demographics):
+            parts.append(static_rows(self.stays, self.demographics, start))
+        return Observations.concatenate(parts) if parts else None
+
+    def _require_any_series(self, rows: Measurements, schema: Schema, report: IngestReport) -> None:
         if not (~np.isnan(rows.value) & (rows.sensor < len(schema.series))).any():
-            raise SlanError(
-                f"{listing(self.rows.file.categories, 3)}: no measurement that the model can use. "
-                + " ".join([*report.lines()[1:], f"It takes: {listing(schema.names, 60)}."])
-                + " Local names and codes go under [names] in a --site file."
-            )
-
-        kept = np.bincount(self.owner + 1, minlength=len(stays) + 1)[1:] > 0
-        if not kept.all():
-            report.note(f"{np.count_nonzero(~kept):,} stays of {table.source} have no rows.")
-        if table.static is not None:
-            static = table.static[kept[table.static.time]]
-            owner, at_start = static.time.astype(np.int32), static.replace(time=static.time * 0)
-            facts = valid_measurements(
-                at_start, owner, schema, report, check_spelling=check_spelling
-            )
-            rows = Measurements.concatenate([rows, facts])
-        if not kept.all():
-            rows = rows.replace(stay=(np.cumsum(kept, dtype=np.int32) - 1)[rows.stay])
-        return Cohort(schema, clock, stays[kept], rows)
-
-    def _starts(self, rows: Measurements, schema: Schema) -> np.ndarray:
-        """As the table has them; else zero for elapsed times; else the earliest valid reading."""
-        start = self.stays.start
-        if self.clock is Clock.ELAPSED or (start != NEVER).all():
-            return np.where(start == NEVER, 0, start)
-        valid, owned = resolve(rows[rows.time != NEVER], schema), self.owner >= 0
-        start, fallback = start.copy(), start.copy()
-        np.minimum.at(start, valid.stay, valid.time)
-        np.minimum.at(fallback, self.owner[owned], self.rows.time[owned])
-        return np.where(
-            start != NEVER, start, np.where(fallback != NEVER, fallback, fallback.min())
-        )
+            sentences = [
+                f"{listing(self.rows.file.categories, 3)}: no measurement that the model can use.",
+                *report.remarks(),
+                f"It takes: {listing(schema.names, 60)}.",
+                "Local names and codes go under [names] in a --site file.",
+            ]
+            raise SlanError(" ".join(sentences))

@@ -16,6 +16,8 @@ from ..schema.sensors import name_key, unit_key
 
 
 class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a local name or code stands for."""
+
     sensor: str
     unit: str = ""
     """The unit of these values, whatever their rows state."""
@@ -29,6 +31,8 @@ class StayEvents(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """The keys of a site file."""
+
     timezone: str | None = None
     """Of dates that state none."""
     date_order: Literal["day-first", "month-first"] | None = None
@@ -51,7 +55,9 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     wards: tuple[str, ...] = ()
     """If any are named, a feed's stay starts and ends as the patient enters and leaves these."""
     authorities: tuple[str, ...] = ()
-    """The assigning authorities in HL7's PID-3 whose numbers are this hospital's."""
+    """The issuers of this hospital's patient numbers: HL7 names or OIDs, FHIR systems or URLs."""
+    test_data: bool = False
+    """Whether messages that are marked as tests count, as on a server that is being tried out."""
     statuses: dict[str, Literal["preliminary", "final", "corrected", "withdrawn"]] = {}
     """What a value of HL7's OBX-11 means here."""
 
@@ -66,6 +72,7 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     @classmethod
     def read(cls, path: Site | Path | str | None) -> Site:
+        """From a file. With no path, every key has its default."""
         if path is None or isinstance(path, Site):
             return path or cls()
         try:
@@ -77,18 +84,36 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     @functools.cached_property
     def meanings(self) -> dict[str, Meaning]:
         """`names` by `name_key`."""
-        return {name_key(n): Meaning(m) if isinstance(m, str) else m for n, m in self.names.items()}
+        return {
+            name_key(name): Meaning(meaning) if isinstance(meaning, str) else meaning
+            for name, meaning in self.names.items()
+        }
 
     @functools.cached_property
     def ignored(self) -> frozenset[str]:
+        """`ignore` by `name_key`."""
         return frozenset(map(name_key, self.ignore))
 
-    def category(self, sensor: str, local: str) -> str | None:
-        words = next((w for s, w in self.categories.items() if name_key(s) == name_key(sensor)), {})
-        return next((own for word, own in words.items() if name_key(word) == name_key(local)), None)
+    @property
+    def shapes_stays(self) -> bool:
+        """Whether it says anything about who a patient is, or about stays and their wards."""
+        has_unit_types = name_key("ICUType") in map(name_key, self.categories)
+        return bool(self.wards or self.authorities or has_unit_types)
+
+    def category(self, sensor: str, local_word: str) -> str | None:
+        """The category of this sensor that a local word stands for, if any."""
+        for name, words in self.categories.items():
+            for word, category in words.items():
+                if (name_key(name), name_key(word)) == (name_key(sensor), name_key(local_word)):
+                    return category
+        return None
 
     def spelling(self, unit: str) -> str:
-        return next(
-            (u for local, u in self.unit_spellings.items() if unit_key(local) == unit_key(unit)),
-            unit,
-        )
+        """The usual spelling of a local unit; any other unit as it is."""
+        for local, usual in self.unit_spellings.items():
+            if unit_key(local) == unit_key(unit):
+                return usual
+        return unit
+
+
+SiteFile = Site | Path | str | None

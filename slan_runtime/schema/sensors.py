@@ -10,7 +10,7 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -30,6 +30,24 @@ _SPELLINGS = {
     ).items()
     for spelling in spellings
 }
+
+
+class Scale(NamedTuple):
+    """The way from another unit to a sensor's own: value · factor + offset."""
+
+    factor: float
+    offset: float
+    unmistakable: bool
+    """Whether no number is possible both in this unit and in another."""
+
+
+class Match(NamedTuple):
+    """The input that a name stands for."""
+
+    position: int
+    """In `Schema.inputs`."""
+    unit: str
+    """The one that the name states, as "Temp (°F)" does."""
 
 
 class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -116,22 +134,25 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     def number(self, word: str) -> float:
         """The number that a category's word stands for, or NaN."""
-        key = name_key(word)
-        return next((n for w, n in self.categories.items() if name_key(w) == key), math.nan)
+        for category, number in self.categories.items():
+            if name_key(category) == name_key(word):
+                return number
+        return math.nan
 
     def accepts(self, value: Any) -> Any:
-        """For a number, or for an array of them."""
+        """Whether a number, or each of an array, is a possible value."""
         if self.categories:
             return np.isin(value, list(self.categories.values()))
         return (self.range[0] <= value) & (value <= self.range[1])
 
     def show(self, value: float) -> str:
         """A value for people: its category's first word, or the number with its unit."""
-        unit = self.unit if self.unit not in ("", "pH", "fraction", "points") else ""
-        return next(
-            (w for w, n in self.categories.items() if n == value),
-            f"{float(f'{value:.4g}'):g} {unit}".strip(),
-        )
+        for category, number in self.categories.items():
+            if number == value:
+                return category
+        unit = "" if self.unit in ("pH", "fraction", "points") else self.unit
+        rounded = float(f"{value:.4g}")
+        return f"{rounded:g} {unit}".strip()
 
     def show_normal(self) -> str:
         """The normal range for people, or nothing."""
@@ -141,6 +162,7 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         return self.show(high) if low == high else f"{low:g} to {self.show(high)}"
 
     def valid_values(self) -> str:
+        """The possible values, for people."""
         if self.categories:
             return ", ".join(f"{word} = {number:g}" for word, number in self.categories.items())
         low, high = self.range
@@ -148,23 +170,24 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             return "any number" if low == -LARGEST else f"from {low:g}"
         return f"{low:g} to {high:g}"
 
-    def alternatives(self) -> Iterator[tuple[float, float, bool]]:
-        """Each other unit's factor and offset, and whether its range overlaps no other unit's."""
-        rules = {
-            (1.0, 0.0),
-            *(r if isinstance(r, tuple) else (r, 0.0) for r in self.other_units.values()),
+    def other_scales(self) -> Iterator[Scale]:
+        """How a value converts from each of the sensor's other units."""
+        identity = 1.0, 0.0
+        conversions = {identity, *map(_factor_and_offset, self.other_units.values())}
+        ranges = {
+            (factor, offset): sorted((bound - offset) / factor for bound in self.range)
+            for factor, offset in conversions
         }
-        spans = {
-            rule: sorted((bound - rule[1]) / rule[0] for bound in self.range) for rule in rules
-        }
-        for rule in sorted(rules - {(1.0, 0.0)}):
-            low, high = spans[rule]
-            yield (
-                *rule,
-                all(other == rule or b < low or a > high for other, (a, b) in spans.items()),
+        for conversion in sorted(conversions - {identity}):
+            low, high = ranges[conversion]
+            overlaps = any(
+                other != conversion and other_low <= high and low <= other_high
+                for other, (other_low, other_high) in ranges.items()
             )
+            yield Scale(*conversion, unmistakable=not overlaps)
 
     def knows_unit(self, unit: str) -> bool:
+        """Whether values in this unit can be converted."""
         return unit_key(unit) in map(unit_key, (self.unit, *self.other_units))
 
     def conversion(self, unit: str) -> tuple[float, float]:
@@ -174,7 +197,7 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             return 1.0, 0.0
         for other, rule in self.other_units.items():
             if unit_key(other) == key:
-                return rule if isinstance(rule, tuple) else (rule, 0.0)
+                return _factor_and_offset(rule)
         known = ", ".join([self.unit or "no unit", *self.other_units])
         raise SlanError(
             f"{self.name} is given in {unit!r}, and the model knows: {known}. Convert it, or say "
@@ -200,28 +223,36 @@ class Schema:
         self.vital_signs = list(dict.fromkeys(s.vital_sign for s in self.series if s.vital_sign))
         self.vital_sensors = [n for n, sensor in enumerate(self.inputs) if sensor.vital_sign]
         self.crisis_limits = [_crisis_limits(sensor) for sensor in self.inputs]
-        numbered = list(enumerate(self.inputs))
-        self._index = {name_key(a): i for i, s in numbered for a in (*s.aliases, *s.codes)}
-        self._index |= {name_key(s.name): i for i, s in numbered}
-        self._exact = {s.name: i for i, s in numbered}
+        self._exact = {name: position for position, name in enumerate(self.names)}
+        self._index = {
+            name_key(alias): position
+            for position, sensor in enumerate(self.inputs)
+            for alias in (*sensor.aliases, *sensor.codes)
+        }
+        self._index |= {name_key(name): position for name, position in self._exact.items()}
 
-    def find(self, name: str) -> tuple[int, str] | None:
-        """The input that `name` stands for, and the unit that it states, as in "Temp (°F)"."""
-        index = self._exact.get(name)
-        if index is not None or (index := self._index.get(name_key(name))) is not None:
-            return index, ""
-        base, unit = split_unit(name)
-        if (index := self._index.get(name_key(base))) is not None:
-            return index, unit
+    def find(self, name: str) -> Match | None:
+        """The input that a name, an alias or a code stands for, with any unit that it states."""
+        if name in self._exact:
+            return Match(self._exact[name], "")
+        for base, unit in ((name, ""), split_unit(name)):
+            if name_key(base) in self._index:
+                return Match(self._index[name_key(base)], unit)
         words = re.split(r"[\s_]+", name.strip())
         for count in (1, 2):  # as in "temp_f" or "glucose_mg_dl"
-            index = self._index.get(name_key("".join(words[:-count])))
+            position = self._index.get(name_key("".join(words[:-count])))
             unit = "/".join(words[-count:])
-            if index is not None and self.inputs[index].knows_unit(unit):
-                return index, unit
+            if position is not None and self.inputs[position].knows_unit(unit):
+                return Match(position, unit)
         return None
 
+    def sensor_named(self, name: str) -> Sensor | None:
+        """The input that `find` finds."""
+        found = self.find(name)
+        return self.inputs[found.position] if found else None
+
     def is_lookalike(self, name: str) -> bool:
+        """Whether the name resembles an input's, and is known to be something else."""
         return name_key(name) in self._lookalikes
 
     def resembling(self, name: str) -> Sensor | None:
@@ -238,15 +269,18 @@ class Schema:
 
 def with_order_of(known: Schema, sensor: Sensor) -> Sensor:
     """The sensor with the order of its namesake in the same unit, unless it has its own."""
-    found = known.find(sensor.name)
-    if not found or sensor.static:
+    namesake = known.sensor_named(sensor.name)
+    if not namesake or sensor.static:
         return sensor
-    namesake = known.inputs[found[0]]
     has_its_own = sensor.worse or sensor.normal not in (None, namesake.normal)
     if has_its_own or unit_key(sensor.unit) != unit_key(namesake.unit):
         return sensor
     order = ("normal", "worse", "critical", "vital_sign")
     return msgspec.structs.replace(sensor, **{name: getattr(namesake, name) for name in order})
+
+
+def _factor_and_offset(rule: float | tuple[float, float]) -> tuple[float, float]:
+    return rule if isinstance(rule, tuple) else (rule, 0.0)
 
 
 def _crisis_limits(sensor: Sensor) -> tuple[float, float]:
@@ -275,6 +309,7 @@ def name_key(name: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def unit_key(unit: str) -> str:
+    """One spelling for all the ways in which a unit is written."""
     key = (
         re.sub(r"[\s\[\]]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
         .casefold()

@@ -20,6 +20,8 @@ LIKELY = 0.75
 
 
 class Status(enum.IntEnum):
+    """How far a risk can be relied on."""
+
     OK = 0
     PAST_WINDOW = 1
     """The risk and its alert go on, later than the model has been validated for."""
@@ -27,6 +29,8 @@ class Status(enum.IntEnum):
 
 
 class Level(enum.IntEnum):
+    """How urgent an alert is."""
+
     NONE = 0
     WATCH = 1
     HIGH = 2
@@ -34,13 +38,14 @@ class Level(enum.IntEnum):
 
 STATUSES = tuple(status.name.lower() for status in Status)
 LEVELS = tuple(level.name.lower() for level in Level)
+"""With `STATUSES`, the words that users see."""
 NO_ALERT = LEVELS[Level.NONE]
 
 
 def status(card: Card, time: Any, sensors_seen: Any) -> Any:
-    """A `Status`."""
-    past_window = time / HOUR > card.task.window
-    return _where(sensors_seen < card.fewest_sensors, Status.INSUFFICIENT_DATA, past_window * 1)
+    """The `Status` of a risk at this time, after this many different sensors."""
+    by_time = _where(time / HOUR > card.task.window, Status.PAST_WINDOW, Status.OK)
+    return _where(sensors_seen < card.fewest_sensors, Status.INSUFFICIENT_DATA, by_time)
 
 
 def meaningful(fewest_sensors: int, risk: Any, sensors_seen: Any) -> Any:
@@ -60,9 +65,12 @@ def levels_along(
     alerts: Sequence[Alert], risk: np.ndarray, bounds: np.ndarray, before: np.ndarray | int = 0
 ) -> np.ndarray:
     """`next_level` through runs of steps with these bounds, each from its own level `before`."""
-    levels, lengths = np.zeros(bounds[-1], np.int8), np.diff(bounds)
+    levels = np.zeros(bounds[-1], np.int8)
+    lengths = np.diff(bounds)
+    # With the longest runs first, those that go on at any position are the first few.
     order = np.argsort(-lengths, kind="stable")
-    first, level = bounds[order], np.broadcast_to(before, len(order))[order]
+    first = bounds[order]
+    level = np.broadcast_to(before, len(order))[order]
     going_on = np.searchsorted(-lengths[order], -np.arange(lengths.max(initial=0)))
     for position, count in enumerate(going_on if alerts else ()):
         now = first[:count] + position

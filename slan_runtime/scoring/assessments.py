@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import limits
+from ..arrays import object_column
 from ..ingest_report import IngestReport
 from ..model_file.card import Card
 from ..model_file.session import Session
 from ..parallel import MANY_ROWS, parallel_map
-from ..streaming.stay_scorer import Assessment
 from ..timeline.cohort import Cohort
 from ..timeline.forks import Moments
 from ..timeline.snapshots import Bedside
@@ -23,12 +24,26 @@ from .batches import run_steps
 _ROWS_AT_ONCE = 1_000_000
 
 
+class Assessment(NamedTuple):
+    """What is shown for a stay at one time."""
+
+    time: int
+    risks: list[float]
+    """For each output, as is `spreads`. NaN before the stay's first valid reading."""
+    spreads: list[float]
+    sensors_seen: int
+    status: int
+    level: int
+    rule: str
+    cautions: str
+
+
 @dataclass(frozen=True)
 class Assessments(Moments):
-    """A `Assessment` for each moment."""
+    """An `Assessment` for each moment."""
 
     risk: np.ndarray
-    """[moments, outputs], as is `spread`. NaN before a stay's first valid reading."""
+    """[moments, outputs], as is `spread`."""
     spread: np.ndarray
     sensors_seen: np.ndarray
     status: np.ndarray
@@ -37,68 +52,95 @@ class Assessments(Moments):
     cautions: np.ndarray
 
     @classmethod
-    def of(cls, verdicts: Sequence[tuple[int, Assessment]], outputs: int) -> Assessments:
-        """From verdicts, each with its stay."""
-        each = np.dtype((float, (outputs,)))
-        kinds: list[Any] = [int, np.int64, each, each, int, int, int, object, object]
-        rows = [(stay, *verdict) for stay, verdict in verdicts]
-        columns = tuple(zip(*rows, strict=True)) or ((),) * len(kinds)
-        return cls(*map(np.fromiter, columns, kinds))
+    def of(cls, stays: Sequence[int], rows: Sequence[Assessment], outputs: int) -> Assessments:
+        """From assessments one by one, and the stay of each."""
+        return cls(
+            np.array(stays, int),
+            np.array([row.time for row in rows], np.int64),
+            np.array([row.risks for row in rows], float).reshape(-1, outputs),
+            np.array([row.spreads for row in rows], float).reshape(-1, outputs),
+            np.array([row.sensors_seen for row in rows], int),
+            np.array([row.status for row in rows], int),
+            np.array([row.level for row in rows], int),
+            object_column([row.rule for row in rows]),
+            object_column([row.cautions for row in rows]),
+        )
+
+    def as_list(self) -> list[Assessment]:
+        """The rows one by one, without their stay."""
+        _, *columns = self.columns()
+        return list(map(Assessment, *(column.tolist() for column in columns)))
+
+
+def blank_assessment(session: Session) -> Assessment:
+    """What is shown for a stay that has no valid reading."""
+    unknown = [math.nan] * session.outputs
+    status = alerts.status(session.manifest.card, 0, sensors_seen=0)
+    return Assessment(0, unknown, unknown, 0, status, alerts.Level.NONE, rule="", cautions="")
+
+
+class _Prepared(NamedTuple):
+    """A part of a cohort, ready for the model."""
+
+    moments: Moments
+    bedside: Bedside
+    counts: IngestReport
 
 
 def history(session: Session, cohort: Cohort, report: IngestReport | None = None) -> Assessments:
     """A row for each step in which something became known, with only what was known by then."""
-    parts = cohort.parts(_ROWS_AT_ONCE)
 
-    def prepare(part: Cohort) -> tuple[Moments, Bedside, IngestReport]:
+    def prepare(part: Cohort) -> _Prepared:
         counts = IngestReport()
-        return *part.history(session.resolution, counts), counts
+        moments, bedside = part.history(session.resolution, counts)
+        return _Prepared(moments, bedside, counts)
 
-    prepared = parallel_map(
-        prepare, [part for _, part in parts], worth=len(cohort.measurements) > MANY_ROWS
-    )
+    first_stays, parts = zip(*cohort.parts(_ROWS_AT_ONCE), strict=True)
+    prepared = parallel_map(prepare, parts, worth=len(cohort.measurements) > MANY_ROWS)
     found = []
-    for (first_stay, _), (moments, bedside, counts) in zip(parts, prepared, strict=True):
-        risks, _ = assess(session, moments, bedside)
-        found.append(risks.replace(stay=risks.stay + first_stay))
-        if report:
-            report.add_counts([counts])
+    for first_stay, part in zip(first_stays, prepared, strict=True):
+        assessments, _ = assess(session, part.moments, part.bedside)
+        found.append(assessments.replace(stay=assessments.stay + first_stay))
+    if report:
+        report.add_counts(part.counts for part in prepared)
     return Assessments.concatenate(found)
 
 
 def assess(session: Session, moments: Moments, bedside: Bedside) -> tuple[Assessments, np.ndarray]:
-    """What stood at each moment, and its logits."""
+    """Run the model, and give what was shown at each moment, and its logits."""
     limits.require_at_most(
         bedside.steps.lengths.max(initial=0),
         limits.STEPS_PER_STAY,
         "A stay's number of steps",
         "give --stays to divide it, or use a model with longer steps",
     )
-    card, seen = session.manifest.card, bedside.sensors_seen_then
+    card = session.manifest.card
+    seen = bedside.sensors_seen_then
     results = run_steps(session, bedside.steps, origin=bedside.origin)
 
-    def then(per_step: np.ndarray) -> np.ndarray:
+    def at_moments(per_step: np.ndarray) -> np.ndarray:
         return np.append(per_step, np.full((1, session.outputs), np.nan), 0)[bedside.step]
 
-    risk = then(results["risk"])
+    risk = at_moments(results["risk"])
     level = np.append(_levels(card, bedside, results["risk"][:, 0]), alerts.Level.NONE)
     risks = Assessments(
         moments.stay,
         moments.time,
         risk,
-        then(results["spread"]) if "spread" in results else risk * 0,
+        at_moments(results["spread"]) if "spread" in results else risk * 0,
         seen,
         alerts.status(card, moments.time, seen),
         *alerts.with_rule(card, level[bedside.step], bedside.crisis),
         bedside.caution,
     )
-    return risks, then(results["logit"])
+    return risks, at_moments(results["logit"])
 
 
 def _levels(card: Card, bedside: Bedside, risk: np.ndarray) -> np.ndarray:
     """The level of each step. A fork's follow on from its trunk's, so those come first."""
     risk = alerts.meaningful(card.fewest_sensors, risk, bedside.sensors_seen)
-    thresholds, bounds = card.calibration.alerts, bedside.steps.stay_bounds
+    thresholds = card.calibration.alerts
+    bounds = bedside.steps.stay_bounds
     levels = alerts.levels_along(thresholds, risk, bounds)
     if (bedside.origin < 0).all():
         return levels

@@ -16,7 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import limits
 from ..errors import SlanError
 from ..store.database import StoreError
-from .service import Unknown, Withheld
+from .fhir_responses import refusal_outcome
+from .service import UnknownPatient, Withheld
 
 log = logging.getLogger("slan")
 
@@ -39,7 +40,22 @@ class TooLarge(SlanError):
     """The body is past its limit."""
 
 
-_STATUSES = {Unknown: 404, Withheld: 403, TooLarge: 413, StoreError: 503}
+class WrongMediaType(SlanError):
+    """The body is in a format that is not read."""
+
+
+_STATUSES: dict[type[Exception], int] = {
+    Withheld: 403,
+    UnknownPatient: 404,
+    TooLarge: 413,
+    WrongMediaType: 415,
+    StoreError: 503,
+}
+
+
+def status_of(error: Exception) -> int:
+    """The HTTP status that answers an error."""
+    return _STATUSES.get(type(error), 422 if isinstance(error, SlanError) else 500)
 
 
 def read_token(path: Path) -> str:
@@ -58,6 +74,7 @@ def read_token(path: Path) -> str:
 
 
 async def body(request: Request) -> bytes:
+    """The request's body, within the limits on its size and on the wait for it."""
     content = bytearray()
     too_large = TooLarge(
         f"The body is past the limit of {limits.BODY_BYTES:,} bytes; send it in parts."
@@ -67,7 +84,8 @@ async def body(request: Request) -> bytes:
     try:
         async with asyncio.timeout(limits.PATIENCE_SECONDS):
             async for block in request.stream():
-                if len(content := content + block) > limits.BODY_BYTES:
+                content += block
+                if len(content) > limits.BODY_BYTES:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise SlanError(f"The body did not arrive within {limits.PATIENCE_SECONDS} s.") from None
@@ -75,7 +93,7 @@ async def body(request: Request) -> bytes:
 
 
 def log_fault(error: BaseException) -> None:
-    """Without its message, which might quote a patient's data."""
+    """Log a bug without its message, which might quote a patient's data."""
     log.error(
         "Internal error: %s\n%s",
         type(error).__name__,
@@ -84,28 +102,28 @@ def log_fault(error: BaseException) -> None:
 
 
 class Guard:
-    """It also turns each error into an answer, so that none reaches a log with its text."""
+    """Checks the token, and turns each error into an answer, so that no log gets its text."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+        self._app = app
+        self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        path, answer = scope["path"], self._app
+        path = scope["path"]
+        answer = self._app
         if path not in OPEN and not path.startswith("/static/") and not self._admits(scope):
             answer = _refusal(
                 path, 401, "Send the server's token, as in: Authorization: Bearer TOKEN."
             )
             answer.headers["www-authenticate"] = "Bearer"
         # Only the API's page has a script of its own, which FastAPI writes.
-        secured = _with_headers(send, _POLICY.format(" 'unsafe-inline'" * (path == "/docs")))
+        secured = _with_headers(send, _POLICY.format(" 'unsafe-inline'" if path == "/docs" else ""))
         try:
             await answer(scope, receive, secured)
         except SlanError as error:
-            await _refusal(path, _STATUSES.get(type(error), 422), str(error))(
-                scope, receive, secured
-            )
+            await _refusal(path, status_of(error), str(error))(scope, receive, secured)
         except Exception as error:
             log_fault(error)
             await _refusal(path, 500, "The server failed, and kept nothing.")(
@@ -134,11 +152,4 @@ def _refusal(path: str, status: int, text: str) -> Response:
     text = text.encode(errors="backslashreplace").decode()
     if not path.startswith("/fhir"):
         return JSONResponse({"error": text}, status)
-    code = {401: "login", 403: "forbidden", 404: "not-found", 413: "too-long", 422: "invalid"}.get(
-        status, "transient"
-    )
-    outcome = {
-        "resourceType": "OperationOutcome",
-        "issue": [{"severity": "error", "code": code, "diagnostics": text}],
-    }
-    return JSONResponse(outcome, status, media_type="application/fhir+json")
+    return JSONResponse(refusal_outcome(status, text), status, media_type="application/fhir+json")

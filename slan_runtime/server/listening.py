@@ -13,6 +13,8 @@ from . import mllp
 
 @dataclass(frozen=True)
 class Listening:
+    """The options of `slan serve` that are about the network."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     certificate: Path | None = None
@@ -22,11 +24,13 @@ class Listening:
     mllp_allow: Sequence[str] = ()
 
     def check(self) -> None:
+        """Refuse options that contradict each other, or that would expose patient data."""
         if self.key and not self.certificate:
             raise SlanError("--tls-key needs --tls-cert.")
         if self.mllp_allow and self.mllp_port is None:
             raise SlanError("--mllp-allow needs --mllp-port.")
-        self.networks(), self.context()
+        self.networks()
+        self.context()
         if self.host == "localhost" or _is_loopback(self.host):
             return
         if not (self.certificate or self.behind_proxy):
@@ -38,14 +42,16 @@ class Listening:
             raise SlanError("MLLP has no token; name each sender's address with --mllp-allow.")
 
     def networks(self) -> list[mllp.Network]:
+        """Those from which MLLP is taken."""
         try:
-            return [ipaddress.ip_network(own) for own in self.mllp_allow or ("127.0.0.0/8", "::1")]
+            return list(map(ipaddress.ip_network, self.mllp_allow or ("127.0.0.0/8", "::1")))
         except ValueError as error:
             raise SlanError(
                 f"--mllp-allow: {error}; give an address, or a network such as 10.1.2.0/24."
             ) from None
 
     def context(self) -> ssl.SSLContext | None:
+        """The TLS context, if there is a certificate."""
         if not self.certificate:
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -59,6 +65,7 @@ class Listening:
         return context
 
     def bind(self, port: int) -> socket.socket:
+        """A socket that listens on this port of the host."""
         try:
             return socket.create_server(
                 (self.host, port),

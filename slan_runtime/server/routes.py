@@ -1,9 +1,11 @@
 """The HTTP interface, and its OpenAPI description."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
@@ -14,17 +16,18 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..errors import SlanError
-from ..readers.feeds import fhir, plain
-from ..store.database import StoreError
-from . import fhir_responses, views
-from .guard import OPEN, Guard, body
-from .mllp import acknowledged
-from .service import Service, Unknown, Withheld
+from ..readers.feeds import plain
+from . import fhir_api, fhir_responses, mllp, views
+from .guard import OPEN, Guard, WrongMediaType, body, status_of
+from .metrics import Feed
+from .service import Service, UnknownPatient
 
 _STATIC = Path(__file__).with_name("static")
-_JSON, _FHIR, _HL7 = "application/json", "application/fhir+json", "text/plain"
+_JSON = "application/json"
+_FHIR = "application/fhir+json"
+_HL7 = "text/plain"
 _BODIES: dict[str, type[plain.Body]] = {
-    "/measurements": plain.Measurements,
+    "/measurements": plain.Readings,
     "/admissions": plain.Admission,
     "/transfers": plain.Transfer,
     "/discharges": plain.Discharge,
@@ -32,12 +35,13 @@ _BODIES: dict[str, type[plain.Body]] = {
 }
 _REFERENCE = "#/components/schemas/{name}"
 _ANSWERS = views.Accepted, views.Overview, views.Detailed, views.Issued, views.Refusal
-_MOST_ISSUES = 10_000
+_MOST_ENTRIES = 10_000
 
 Patient = Annotated[str, Query(max_length=300)]
 
 
 def make_app(service: Service, token: str) -> FastAPI:
+    """The application with all of its routes, behind the guard."""
     app = FastAPIOffline(
         title="slan",
         version=version("slan"),
@@ -51,13 +55,14 @@ def make_app(service: Service, token: str) -> FastAPI:
     )
     app.add_middleware(Guard, token=token)
     _add_feeds(app, service)
+    _add_fhir(app, service)
     _add_patients(app, service)
     _add_operations(app, service)
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        raise SlanError(" ".join(f"{own['loc'][-1]}: {own['msg']}." for own in error.errors()))
+        raise SlanError(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()))
 
     describe = app.openapi
     app.openapi = lambda: app.openapi_schema or _completed(describe())  # type: ignore[method-assign]
@@ -69,7 +74,9 @@ def _add_feeds(app: FastAPI, service: Service) -> None:
         async def take(request: Request) -> Response:
             content = await body(request)
             return _json(
-                await service.receive("json", lambda message: plain.parse(content, message, kind))
+                await service.receive(
+                    Feed.JSON, lambda message: plain.parse(content, message, kind)
+                )
             )
 
         return take
@@ -81,40 +88,73 @@ def _add_feeds(app: FastAPI, service: Service) -> None:
             taking(kind)
         )
 
-    resource = _described(
-        {"type": "object"}, {"type": "object", "required": ["resourceType"]}, _FHIR
-    )
+    @app.post("/hl7", tags=["feeds"], **_described({"type": "string"}, {"type": "string"}, _HL7))
+    async def hl7_message(request: Request) -> Response:
+        """One ORU, OUL or ADT message. The answer is its acknowledgement."""
+        verdict = await mllp.receive(service, await body(request))
+        status = status_of(verdict.error) if verdict.error else 200
+        return Response(verdict.single(), status, media_type=_HL7)
 
-    @app.post("/fhir", tags=["fhir"], **resource)
+
+def _add_fhir(app: FastAPI, service: Service) -> None:
+    given = {"type": "object", "required": ["resourceType"]}
+    writing = _described({"type": "object"}, given, _FHIR)
+    creating = _described({"type": "object"}, given, _FHIR, status=201)
+    reading = _described({"type": "object"}, media=_FHIR)
+
+    @app.post("/fhir", tags=["fhir"], **writing)
     async def fhir_bundle(request: Request) -> Response:
-        """A Bundle, or any one resource. It is kept whole or not at all."""
-        content = await body(request)
-        accepted = await service.receive("fhir", lambda message: fhir.parse(content, message))
-        return _json(fhir_responses.operation_outcome(accepted), _FHIR)
+        """A Bundle, or any one resource. Unless it is a batch, it is kept whole or not at all."""
+        answer = await fhir_api.write(service, await _fhir_body(request))
+        return _json(answer.resource, _FHIR)
 
-    @app.post("/fhir/{kind}", tags=["fhir"], **resource)
+    @app.post("/fhir/{kind}", tags=["fhir"], **creating)
     async def fhir_create(
         request: Request, kind: Literal["Observation", "Encounter", "Patient", "Bundle"]
     ) -> Response:
-        return await fhir_bundle(request)
+        """A new resource. An Observation without an id is given one, by which it can be revised."""
+        answer = await fhir_api.write(service, await _fhir_body(request), creating=True)
+        response = _json(answer.resource, _FHIR, 201)
+        if answer.location:
+            response.headers["location"] = f"{_fhir_base(request)}/{answer.location}"
+        return response
 
-    @app.put("/fhir/{kind}/{id}", tags=["fhir"], **resource)
+    @app.put("/fhir/{kind}/{id}", tags=["fhir"], **writing)
     async def fhir_update(
         request: Request, kind: Literal["Observation", "Encounter", "Patient"], id: str
     ) -> Response:
-        """As a subscription sends it."""
-        return await fhir_bundle(request)
+        """A resource's new version, which replaces the one with its id."""
+        answer = await fhir_api.write(service, await _fhir_body(request), update_of=id)
+        return _json(answer.resource, _FHIR)
 
-    @app.post("/hl7", tags=["feeds"], **_described({"type": "string"}, {"type": "string"}, _HL7))
-    async def hl7_message(request: Request) -> Response:
-        """One ORU or ADT message. The answer is its acknowledgement."""
-        answer, error = await acknowledged(service, await body(request))
-        statuses = {type(None): 200, StoreError: 503, Withheld: 403}
-        return Response(
-            answer,
-            statuses.get(type(error), 422 if isinstance(error, SlanError) else 500),
-            media_type=_HL7,
-        )
+    @app.get("/fhir/metadata", tags=["fhir"], **reading)
+    async def capabilities(request: Request) -> Response:
+        """The server's CapabilityStatement."""
+        return _json(fhir_responses.capability_statement(_fhir_base(request)), _FHIR)
+
+    @app.get("/fhir/RiskAssessment", tags=["fhir"], **reading)
+    async def risk_assessment(request: Request, patient: Patient) -> Response:
+        """A search for the patient's current RiskAssessment."""
+        found = []
+        with contextlib.suppress(UnknownPatient):
+            detailed = await service.patient(patient.removeprefix("Patient/"))
+            method = service.ward.card.task.describe()
+            found.append(fhir_responses.risk_assessment(detailed, method, demo=service.demo))
+        base = _fhir_base(request)
+        query = f"{base}/RiskAssessment?{urlencode({'patient': patient})}"
+        return _json(fhir_responses.search_result(found, base, query), _FHIR)
+
+
+async def _fhir_body(request: Request) -> bytes:
+    """Any media type but FHIR's other two is taken for JSON, since curl states a form's."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type.endswith(("xml", "turtle")):
+        raise WrongMediaType(f"FHIR is read only as JSON; send {_FHIR}.")
+    return await body(request)
+
+
+def _fhir_base(request: Request) -> str:
+    return f"{request.base_url}fhir"
 
 
 def _add_patients(app: FastAPI, service: Service) -> None:
@@ -138,23 +178,10 @@ def _add_patients(app: FastAPI, service: Service) -> None:
     async def audit(
         patient: Patient,
         skip: Annotated[int, Query(ge=0, le=10**12)] = 0,
-        limit: Annotated[int, Query(ge=1, le=_MOST_ISSUES)] = 1000,
+        limit: Annotated[int, Query(ge=1, le=_MOST_ENTRIES)] = 1000,
     ) -> Response:
         """Each risk as it was issued, oldest first."""
         return _json(await service.audit(patient, skip, limit))
-
-    @app.get("/fhir/RiskAssessment", tags=["fhir"], **_described({"type": "object"}, media=_FHIR))
-    async def risk_assessment(patient: Patient) -> Response:
-        """A search for the patient's current RiskAssessment."""
-        try:
-            found = [await service.patient(patient.removeprefix("Patient/"))]
-        except Unknown:
-            found = []
-        method = service.ward.card.task.describe()
-        resources = [
-            fhir_responses.risk_assessment(own, method, demo=service.demo) for own in found
-        ]
-        return _json(fhir_responses.search_result(resources), _FHIR)
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
@@ -162,17 +189,13 @@ def _add_operations(app: FastAPI, service: Service) -> None:
     async def page() -> Response:
         return FileResponse(_STATIC / "ward.html")
 
-    @app.get("/health", tags=["operations"], responses={503: {"description": "The store fails."}})
+    @app.get("/health", tags=["operations"], responses={503: {"description": "It cannot work."}})
     async def health() -> Response:
-        """Whether the store answers, and its last write succeeded."""
-        await service.worker.run(lambda *_: None)
-        status = {
-            "status": "failing" if service.worker.failing else "ok",
-            "model": service.ward.session.digest,
-        }
-        return Response(
-            msgspec.json.encode(status), 503 if service.worker.failing else 200, media_type=_JSON
-        )
+        """Whether the store is there, its last write succeeded, and the clock seems right."""
+        health = {"status": "ok", "model": service.ward.session.digest}
+        if problem := await service.problem():
+            return _json(health | {"status": "failing", "problem": problem}, status=503)
+        return _json(health)
 
     @app.get("/metrics", tags=["operations"], response_class=Response)
     async def metrics() -> Response:
@@ -180,30 +203,31 @@ def _add_operations(app: FastAPI, service: Service) -> None:
         return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
 
-def _json(content: object, media: str = _JSON) -> Response:
-    return Response(msgspec.json.encode(content), media_type=media)
+def _json(content: object, media: str = _JSON, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type=media)
 
 
 def _schema(kind: type) -> dict[str, str]:
     return {"$ref": _REFERENCE.format(name=kind.__name__)}
 
 
-def _described(answer: dict, given: dict | None = None, media: str = _JSON) -> dict[str, Any]:
+def _described(
+    answer: dict, given: dict | None = None, media: str = _JSON, status: int = 200
+) -> dict[str, Any]:
     """A route's options. FastAPI cannot see bodies that msgspec reads and writes."""
-    refusal: dict[str, dict] = {_JSON: {"schema": _schema(views.Refusal)}} | (
-        {media: {}} if media in (_FHIR, _HL7) else {}
-    )
+    refusal: dict[str, dict] = {_JSON: {"schema": _schema(views.Refusal)}}
+    if media in (_FHIR, _HL7):
+        refusal[media] = {}
     responses = {
-        200: {"content": {media: {"schema": answer}}},
+        status: {"content": {media: {"schema": answer}}},
         "4XX": {"description": "Refused, and nothing was kept.", "content": refusal},
         503: {"description": "The store fails; send it again later.", "content": refusal},
     }
-    request = (
-        {"requestBody": {"required": True, "content": {media: {"schema": given}}}}
-        if given
-        else None
-    )
-    return {"response_class": Response, "responses": responses, "openapi_extra": request}
+    options = {"response_class": Response, "responses": responses, "status_code": status}
+    if given:
+        request = {"required": True, "content": {media: {"schema": given}}}
+        options["openapi_extra"] = {"requestBody": request}
+    return options
 
 
 def _completed(description: dict[str, Any]) -> dict[str, Any]:

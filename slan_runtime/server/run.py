@@ -37,7 +37,7 @@ def serve(
     silent: bool = False,
     stale_minutes: float = 15,
 ) -> None:
-    """Until a signal stops it. With no `state` it is a demo, whose store vanishes with it."""
+    """Run until a signal stops it. With no `state` it is a demo, whose store vanishes with it."""
     listening.check()
     with contextlib.ExitStack() as stack:
         http = stack.enter_context(listening.bind(listening.port))
@@ -52,12 +52,13 @@ def serve(
         stack.enter_context(_only_server(store))
         worker = StoreWorker(lambda: LiveWard(model.session, store, site, silent=silent))
         stack.callback(worker.close)
-        if worker.ward.site_changed:
+        if worker.ward.census.site_changed:
             log.warning(
                 "The site file has changed. Stays follow it now, but stored values keep the "
                 "sensor and unit that they were read as, until their messages are sent again."
             )
-        token = read_token(token_file := token_file or store.with_name(f"{store.name}.token"))
+        token_file = token_file or store.with_name(f"{store.name}.token")
+        token = read_token(token_file)
         service = Service(worker, 60 * stale_minutes, demo=state is None)
         config = uvicorn.Config(
             make_app(service, token),
@@ -76,7 +77,8 @@ def serve(
             log_level="warning",
         )
         host = f"[{listening.host}]" if ":" in listening.host else listening.host
-        url = f"http{'s' * bool(listening.certificate)}://{host}:{http.getsockname()[1]}/"
+        scheme = "https" if listening.certificate else "http"
+        url = f"{scheme}://{host}:{http.getsockname()[1]}/"
         if feed:
             log.info(
                 "MLLP on port %d, for %s.",
@@ -84,7 +86,8 @@ def serve(
                 ", ".join(map(str, listening.networks())),
             )
         if state:
-            log.info("Serving %s%s. The token is in %s.", url, ", silently" * silent, token_file)
+            manner = ", silently" if silent else ""
+            log.info("Serving %s%s. The token is in %s.", url, manner, token_file)
         else:
             log.info(
                 "Serving SIMULATED patients at %s",
@@ -122,8 +125,9 @@ async def _run(
             log_fault(error)
             server.should_exit = True
 
-    work = [service.keep_up(), *([demo.feed(service)] if service.demo else [])]
-    tasks = [asyncio.create_task(own) for own in work]
+    tasks = [asyncio.create_task(service.keep_up())]
+    if service.demo:
+        tasks.append(asyncio.create_task(demo.feed(service)))
     for task in tasks:
         task.add_done_callback(stop_on_fault)
     if feed:

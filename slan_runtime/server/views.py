@@ -1,6 +1,7 @@
 """What the server says about patients. These are the shapes of its JSON."""
 
 import datetime as dt
+import enum
 import math
 from typing import Annotated
 
@@ -9,12 +10,20 @@ from msgspec import Meta, Struct
 from ..clock import HOUR, Clock
 from ..outcomes.task import Task
 from ..scoring.alerts import LEVELS, NO_ALERT, STATUSES
+from ..scoring.assessments import Assessment
 from ..store.audit_log import AuditEntry
-from ..store.store import Stay
-from ..streaming.stay_scorer import Assessment
+from ..store.stays import StoredStay
 from ..ward.live import LiveWard
 
 TREND_STEPS = 48
+
+
+class Availability(enum.StrEnum):
+    """The statuses of a stay for which the server shows no risk."""
+
+    PENDING = "pending"
+    DISCHARGED = "discharged"
+    SILENT = "silent"
 
 
 class Risk(Struct, kw_only=True):
@@ -72,12 +81,16 @@ class Driver(Struct):
 
 
 class Listed(Current, kw_only=True):
+    """A patient on the ward page."""
+
     trend: Annotated[list[tuple[float, float]], Meta(description="Hours and risk, lately.")] = []
     drivers: list[Driver] = []
     drivers_age_seconds: float | None = None
 
 
 class Detailed(Current, kw_only=True):
+    """A patient's latest stay in full."""
+
     history: Annotated[list[Risk], Meta(description="Each step, after all revisions so far.")] = []
     drivers: list[Driver] = []
     model: str
@@ -100,6 +113,8 @@ class Overview(Struct):
 
 
 class LeftOut(Struct):
+    """A value or a movement that had no effect."""
+
     name: str
     reason: str
 
@@ -110,11 +125,74 @@ class Accepted(Struct):
     patients: list[Current]
     left_out: list[LeftOut]
 
+    def left_out_lines(self) -> list[str]:
+        """A sentence for each reason."""
+        names: dict[str, list[str]] = {}
+        for each in self.left_out:
+            names.setdefault(each.reason, []).append(each.name)
+        return [f"Left out {reason}: {', '.join(which)}." for reason, which in names.items()]
+
 
 class Refusal(Struct):
     """Nothing of the request was kept."""
 
     error: str
+
+
+def current_fields(ward: LiveWard, stay: StoredStay, now: int, stale_after: float) -> dict:
+    """The fields of `Current`. A silent server tells only how fresh the readings are."""
+    fields: dict[str, object] = {
+        "patient": ward.census.name(stay.chart),
+        "stay": stay.name,
+        "place": stay.place,
+        "admitted": Clock.UTC.moment(stay.since),
+    }
+    if not stay.is_open:
+        return fields | {"status": Availability.DISCHARGED}
+    entry = ward.store.audit_log.latest(stay)
+    if not entry or ward.is_pending(stay):
+        # The risk is outdated, but its alert holds until another is known.
+        held = {"alert": entry.alert, "rule": entry.rule} if entry and not ward.silent else {}
+        return fields | held | {"status": Availability.PENDING}
+    fields |= _entry_fields(entry)
+    if entry.time is not None:
+        age = max(now - entry.time, 0) / 1000
+        fields |= {"age_seconds": age, "stale": age > stale_after}
+    if ward.silent:
+        fields |= {"risk": None, "risks": {}, "alert": NO_ALERT, "rule": ""}
+        fields["status"] = Availability.SILENT
+    return fields
+
+
+def step(task: Task, start: int, assessment: Assessment) -> Risk:
+    """One step of a stay that began at `start`."""
+    return Risk(
+        **_risk_fields(task, start, start + assessment.time, assessment.risks),
+        status=STATUSES[assessment.status],
+        alert=LEVELS[assessment.level],
+        rule=assessment.rule,
+        cautions=assessment.cautions,
+    )
+
+
+def issued(entry: AuditEntry) -> Issued:
+    """One entry of the audit log."""
+    return Issued(
+        **_entry_fields(entry),
+        at=Clock.UTC.epoch + dt.timedelta(milliseconds=entry.at),
+        silent=entry.silent,
+        model=entry.model,
+    )
+
+
+def _entry_fields(entry: AuditEntry) -> dict:
+    """The fields of `Risk`."""
+    return _risk_fields(entry.task, entry.start, entry.time, entry.risks) | {
+        "status": entry.status,
+        "alert": entry.alert,
+        "rule": entry.rule,
+        "cautions": entry.cautions,
+    }
 
 
 def _risk_fields(task: Task, start: int, time: int | None, risks: list[float]) -> dict:
@@ -125,49 +203,3 @@ def _risk_fields(task: Task, start: int, time: int | None, risks: list[float]) -
         "risk": risks[task.lead_of(risks)] if known else None,
         "risks": dict(zip(task.outputs, risks, strict=True)) if known else {},
     }
-
-
-def current_fields(ward: LiveWard, patient: str, stay: Stay, now: int, stale_after: float) -> dict:
-    """Those of `Current`. A silent server tells only how fresh the readings are."""
-    fields: dict[str, object] = {
-        "patient": patient,
-        "stay": stay.name,
-        "place": stay.place or "",
-        "admitted": Clock.UTC.moment(stay.since),
-    }
-    if not ward.is_admitted(stay):
-        return fields | {"status": "discharged"}
-    if ward.is_pending(stay) or not (issue := ward.trail.latest(stay)):
-        return fields | {"status": "pending"}
-    fields |= _issue_fields(issue)
-    if issue.time is not None:
-        age = max(now - issue.time, 0) / 1000
-        fields |= {"age_seconds": age, "stale": age > stale_after}
-    if ward.silent:
-        fields |= {"risk": None, "risks": {}, "status": "silent", "alert": NO_ALERT, "rule": ""}
-    return fields
-
-
-def _issue_fields(issue: AuditEntry) -> dict:
-    """Those of `Risk`."""
-    texts = {name: getattr(issue, name) for name in ("status", "alert", "rule", "cautions")}
-    return _risk_fields(issue.task, issue.start, issue.time, issue.risks) | texts
-
-
-def step(task: Task, start: int, verdict: Assessment) -> Risk:
-    return Risk(
-        **_risk_fields(task, start, start + verdict.time, verdict.risks),
-        status=STATUSES[verdict.status],
-        alert=LEVELS[verdict.level],
-        rule=verdict.rule,
-        cautions=verdict.cautions,
-    )
-
-
-def issued(issue: AuditEntry) -> Issued:
-    return Issued(
-        **_issue_fields(issue),
-        at=Clock.UTC.epoch + dt.timedelta(milliseconds=issue.at),
-        silent=issue.silent,
-        model=issue.model,
-    )

@@ -1,68 +1,89 @@
-"""The audit trail: each risk as it was issued, whatever was corrected later."""
+"""The audit log: each risk as a server issued it, whatever was corrected later."""
 
 import functools
 from typing import NamedTuple
 
 import msgspec
 
-from ..model_file.session import Session
 from ..outcomes.task import Task
-from .store import Stay, Store
+from .charts import OF_PATIENT
+from .database import Database
+from .stays import StoredStay
+
+_COLUMNS = "at, start, time, risks, status, alert, rule, cautions, silent"
+_SELECT = f"SELECT {_COLUMNS}, digest, task FROM issued JOIN models ON models.id = model"
+_INSERT = (
+    f"INSERT INTO issued (chart, {_COLUMNS}, model) "
+    "SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, id FROM models WHERE digest = ?"
+)
+_decode_task = functools.lru_cache(msgspec.json.Decoder(Task).decode)
 
 
 class AuditEntry(NamedTuple):
-    """A row of the table `issued`, with its model. Times are milliseconds since 1970."""
+    """One risk as it was issued. Times are milliseconds since 1970."""
 
     at: int
     start: int
+    """The stay's hour 0."""
     time: int | None
+    """Of the newest reading, if there is one."""
     risks: list[float]
     status: str
     alert: str
+    """With `status`, in the words of the release that issued it."""
     rule: str
     cautions: str
     silent: bool
     model: str
+    """Its digest."""
     task: Task
 
 
-_COLUMNS = ", ".join(AuditEntry._fields[:-2])
-_SELECT = (
-    f"SELECT {_COLUMNS}, digest, task FROM issued JOIN models ON models.id = model WHERE chart = ?"
-)
-_INSERT = f"INSERT INTO issued (chart, {_COLUMNS}, model) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
-
-
 class AuditLog:
-    """Inside its caller's transaction."""
+    """Its methods run inside their caller's transaction."""
 
-    def __init__(self, store: Store, session: Session) -> None:
-        self._execute = store.database.execute
-        described = session.digest, msgspec.json.encode(session.manifest.card.task)
-        self._execute("INSERT OR IGNORE INTO models (digest, task) VALUES (?, ?)", described)
-        self._model = self._execute(
-            "SELECT id FROM models WHERE digest = ?", described[:1]
-        ).fetchone()[0]
+    def __init__(self, database: Database) -> None:
+        self._execute = database.execute
 
-    def add(self, stay: Stay, issue: AuditEntry) -> None:
-        at, start, time, risks, *rest, _, _ = issue
-        row = stay.chart, at, start, time, msgspec.msgpack.encode(risks), *rest, self._model
-        self._execute(_INSERT, row)
+    def register_model(self, digest: str, task: Task) -> None:
+        """Make a model known, before it issues any risk."""
+        insert = "INSERT OR IGNORE INTO models (digest, task) VALUES (?, ?)"
+        self._execute(insert, [digest, msgspec.json.encode(task)])
 
-    def latest(self, stay: Stay) -> AuditEntry | None:
-        found = self._execute(f"{_SELECT} ORDER BY issued.id DESC LIMIT 1", [stay.chart]).fetchone()
-        return _issue(found) if found and found[1] == stay.start else None
+    def has_been_served(self) -> bool:
+        """Whether a server has ever run on the store."""
+        return self._execute("SELECT 1 FROM models").fetchone() is not None
 
-    def of_chart(self, chart: int, skip: int, most: int) -> list[AuditEntry]:
-        found = self._execute(f"{_SELECT} ORDER BY issued.id LIMIT ? OFFSET ?", [chart, most, skip])
-        return [*map(_issue, found)]
+    def add(self, stay: StoredStay, entry: AuditEntry) -> None:
+        """Record a risk of this stay."""
+        *columns, _ = entry._replace(risks=msgspec.msgpack.encode(entry.risks))  # type: ignore[arg-type]
+        self._execute(_INSERT, [stay.chart, *columns])
+
+    def latest(self, stay: StoredStay) -> AuditEntry | None:
+        """The patient's last entry, if it is of this stay."""
+        query = f"{_SELECT} WHERE chart = ? ORDER BY issued.id DESC LIMIT 1"
+        row = self._execute(query, [stay.chart]).fetchone()
+        entry = _entry(row) if row else None
+        return entry if entry and entry.start == stay.start else None
+
+    def of_patient(self, patient: int, skip: int = 0, most: int = -1) -> list[AuditEntry]:
+        """Oldest first, over all of the patient's charts."""
+        query = f"{_SELECT} WHERE {OF_PATIENT} ORDER BY issued.id LIMIT ? OFFSET ?"
+        return list(map(_entry, self._execute(query, [patient, most, skip])))
+
+    def latest_task(self) -> Task | None:
+        """What the last risk of all was the risk of."""
+        row = self._execute(f"{_SELECT} ORDER BY issued.id DESC LIMIT 1").fetchone()
+        return _entry(row).task if row else None
+
+    def delete_some(self, chart: int, most: int) -> bool:
+        """Delete up to this many of a chart's entries. Returns whether any may be left."""
+        delete = "DELETE FROM issued WHERE id IN (SELECT id FROM issued WHERE chart = ? LIMIT ?)"
+        return self._execute(delete, [chart, most]).rowcount == most
 
 
-_decode_task = functools.lru_cache(msgspec.json.Decoder(Task).decode)
-
-
-def _issue(row: tuple) -> AuditEntry:
-    issue = AuditEntry(*row)
-    return issue._replace(
-        risks=msgspec.msgpack.decode(row[3]), silent=bool(issue.silent), task=_decode_task(row[-1])
-    )
+def _entry(row: tuple) -> AuditEntry:
+    at, start, time, risks, status, alert, rule, cautions, silent, digest, task = row
+    texts = status, alert, rule, cautions
+    decoded = msgspec.msgpack.decode(risks)
+    return AuditEntry(at, start, time, decoded, *texts, bool(silent), digest, _decode_task(task))

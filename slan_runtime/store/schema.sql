@@ -1,87 +1,125 @@
--- Times are milliseconds on the chart's clock. `steps` and `cursors` are caches, and the rest truth.
+-- Times are milliseconds on the chart's clock. The columns are explained in facts.py.
 
--- A patient's rows. Elapsed times restart at a readmission, so a discharge closes such a chart.
+-- ## The facts, as they came
+
+-- One for each identifier. Elapsed times restart at a readmission, so a discharge closes such a chart.
 CREATE TABLE charts (
     id INTEGER PRIMARY KEY,
     patient TEXT NOT NULL,
+    type TEXT NOT NULL,
+    issuer TEXT NOT NULL,
+    issuer_oid TEXT NOT NULL,
     clock TEXT,
+    owner INTEGER,  -- the chart that stands for the same patient, which may be this one
+    admission_order INTEGER,  -- NULL until an admission names this identifier
+    from_files INTEGER NOT NULL DEFAULT 0,  -- whether its rows imply a stay without an admission
     closed INTEGER NOT NULL DEFAULT 0
 );
-CREATE UNIQUE INDEX open_charts ON charts (patient) WHERE NOT closed;
-CREATE INDEX patients ON charts (patient);
+CREATE UNIQUE INDEX open_charts ON charts (patient, type, issuer, issuer_oid) WHERE NOT closed;
+CREATE INDEX charts_by_number ON charts (patient);
+CREATE INDEX charts_by_owner ON charts (owner);
+CREATE INDEX charts_by_admission ON charts (admission_order);
 
--- Every value as it came, known to the model or not, so that another model can read it afresh.
--- `value` is a number or a text, and an empty text where it is missing. `name` and `unit` are what
--- the site file made of `sent`, so they are no part of the key, and a resend may renew them.
+-- Every observation, known to the model or not, so that another model can read it afresh. `name`
+-- and `unit` are what the site file made of `label`, so a resend may renew them.
 CREATE TABLE rows (
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
     time INTEGER NOT NULL,
-    stay TEXT NOT NULL,
-    sent TEXT NOT NULL,
+    visit TEXT NOT NULL,
+    label TEXT NOT NULL,
     value NOT NULL,
     revision INTEGER NOT NULL,
     delay INTEGER NOT NULL,
-    name TEXT NOT NULL,  -- after the key's columns, or SQLite 3.40's integrity check finds NULLs
+    result_id TEXT NOT NULL,
+    dated INTEGER NOT NULL,
+    sent_at INTEGER NOT NULL,
+    -- These follow the key's columns, or SQLite 3.40's integrity check finds NULLs.
+    name TEXT NOT NULL,
     unit TEXT NOT NULL,
-    PRIMARY KEY (chart, time, stay, sent, value, revision, delay)
+    id_may_recur INTEGER NOT NULL,
+    arrival INTEGER NOT NULL,
+    PRIMARY KEY (chart, time, visit, label, value, revision, delay, result_id, dated, sent_at)
 ) WITHOUT ROWID;
+CREATE INDEX versions ON rows (result_id, arrival) WHERE result_id != '';
+CREATE INDEX revised_results ON rows (result_id) WHERE result_id != '' AND revision > 0;
 
--- A stay is its chart's rows from `since` up to `until`; if `by_name`, none that name another.
-CREATE TABLE stays (
-    id INTEGER PRIMARY KEY,
+-- Static features that came without a time. Theirs here is the beginning of the stay they came in.
+CREATE TABLE untimed_rows (
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
-    name TEXT NOT NULL,
-    by_name INTEGER NOT NULL,
-    since INTEGER NOT NULL,
-    until INTEGER NOT NULL,
-    declared INTEGER NOT NULL,
-    discharged INTEGER NOT NULL,
-    start INTEGER,  -- hour 0 and the model's digest, as the cursors were made
-    model TEXT,
-    place TEXT,  -- NULL unless the stay follows from `events`
-    issued INTEGER NOT NULL  -- whether the chart's last row of `issued` is this stay's current risk
-);
-CREATE INDEX stays_of_chart ON stays (chart);
-CREATE INDEX stays_by_end ON stays (until);
-CREATE INDEX declared_stays ON stays (name) WHERE declared;
-
--- Static features that have no time of their own, and apply from hour 0. Those of a stays table
--- are `declared`, and a later table replaces them; the others are revised as rows are.
-CREATE TABLE facts (
-    stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
-    declared INTEGER NOT NULL,
-    name TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    visit TEXT NOT NULL,
+    label TEXT NOT NULL,
     value NOT NULL,
-    unit TEXT NOT NULL,
     revision INTEGER NOT NULL,
-    PRIMARY KEY (stay, declared, name, value, unit, revision)
+    delay INTEGER NOT NULL,
+    result_id TEXT NOT NULL,
+    dated INTEGER NOT NULL,
+    sent_at INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    id_may_recur INTEGER NOT NULL,
+    arrival INTEGER NOT NULL,
+    PRIMARY KEY (chart, time, visit, label, value, revision, delay, result_id, dated, sent_at)
 ) WITHOUT ROWID;
 
--- Movements and static facts from feeds; the columns are those of `Event`.
-CREATE TABLE events (
+CREATE TABLE movements (
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
     kind TEXT NOT NULL,
     time INTEGER NOT NULL,
-    stay TEXT NOT NULL,
-    name TEXT NOT NULL,
-    value NOT NULL,
+    visit TEXT NOT NULL,
+    ward TEXT NOT NULL,
+    bed TEXT NOT NULL,
     origin TEXT NOT NULL,
     recorded INTEGER NOT NULL,
-    UNIQUE (chart, kind, time, stay, name, value, origin, recorded)
+    until INTEGER NOT NULL,
+    setting TEXT NOT NULL,
+    part TEXT NOT NULL,
+    UNIQUE (chart, kind, time, visit, ward, bed, origin, recorded, until, setting, part)
+);
+CREATE INDEX listed_stays ON movements (visit) WHERE origin = '';
+
+-- Every message repeats these, so each value has one row, with its latest `recorded`.
+CREATE TABLE demographics (
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    value NOT NULL,
+    unit TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    visit TEXT NOT NULL,
+    recorded INTEGER NOT NULL,
+    UNIQUE (chart, name, time, visit, value, unit)
 );
 
--- Identifiers that were merged into another patient.
-CREATE TABLE aliases (
-    patient TEXT PRIMARY KEY,
-    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE
+CREATE TABLE merges (
+    replaced INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    remaining INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    recorded INTEGER NOT NULL,
+    undo INTEGER NOT NULL,
+    mixed INTEGER NOT NULL DEFAULT 0  -- whether format 1 had made one heap of the two charts' rows
+);
+CREATE INDEX merges_from ON merges (replaced);
+CREATE INDEX merges_into ON merges (remaining);
+
+CREATE TABLE visit_moves (
+    wrong INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    visit TEXT NOT NULL,
+    "right" INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    PRIMARY KEY (wrong, visit)
 );
 
--- The site file, as JSON, under which a server last drew the stays from the events.
-CREATE TABLE site (id INTEGER PRIMARY KEY CHECK (id = 1), content BLOB NOT NULL);
+-- One row. `site` is the site file, as JSON, under which the stays were worked out.
+CREATE TABLE status (
+    id INTEGER PRIMARY KEY CHECK (id = 1),
+    last_arrival INTEGER NOT NULL,
+    site BLOB,
+    stays_outdated INTEGER NOT NULL
+);
+INSERT INTO status VALUES (1, 1, NULL, 0);
+
+-- ## The audit log
 
 CREATE TABLE models (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, task BLOB NOT NULL);
 
--- The audit trail. `start` is the stay's hour 0, and `time` that of its newest reading, if any.
 CREATE TABLE issued (
     id INTEGER PRIMARY KEY,
     chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
@@ -91,26 +129,49 @@ CREATE TABLE issued (
     risks BLOB NOT NULL,  -- a MessagePack array, with one for each output
     status TEXT NOT NULL,
     alert TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    cautions TEXT NOT NULL,
     silent INTEGER NOT NULL,
-    model INTEGER NOT NULL REFERENCES models,
-    rule TEXT NOT NULL DEFAULT '',
-    cautions TEXT NOT NULL DEFAULT ''
+    model INTEGER NOT NULL REFERENCES models
 );
 CREATE INDEX issued_of_chart ON issued (chart);
+
+-- ## Caches, which follow from the facts
+
+CREATE TABLE stays (
+    id INTEGER PRIMARY KEY,
+    chart INTEGER NOT NULL REFERENCES charts ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    admitted INTEGER NOT NULL,
+    discharged INTEGER NOT NULL,
+    by_name INTEGER NOT NULL,
+    ward TEXT NOT NULL,
+    place TEXT NOT NULL,
+    features BLOB NOT NULL,
+    hour_zero INTEGER,
+    model TEXT,
+    backlog_since INTEGER NOT NULL,
+    backlog_until INTEGER NOT NULL,
+    issued INTEGER NOT NULL
+);
+CREATE INDEX stays_of_chart ON stays (chart);
+CREATE INDEX stays_by_end ON stays (until);
 
 CREATE TABLE steps (
     stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
     number INTEGER NOT NULL,
-    result BLOB,
-    tally BLOB NOT NULL,
+    assessment BLOB,
+    accumulator BLOB NOT NULL,
     PRIMARY KEY (stay, number)
 ) WITHOUT ROWID;
 
-CREATE TABLE cursors (
+CREATE TABLE checkpoints (
     stay INTEGER NOT NULL REFERENCES stays ON DELETE CASCADE,
     number INTEGER NOT NULL,
-    checkpoint INTEGER NOT NULL,
+    lasting INTEGER NOT NULL,
     content BLOB NOT NULL,
     PRIMARY KEY (stay, number)
 );
-CREATE INDEX passing_cursors ON cursors (stay, number) WHERE NOT checkpoint;
+CREATE INDEX passing_checkpoints ON checkpoints (stay, number) WHERE NOT lasting;

@@ -23,46 +23,49 @@ class StepValue(NamedTuple):
 
 
 class StayHistory(msgspec.Struct, frozen=True, array_like=True):
-    """Each dictionary is by input."""
+    """What the rules on doubt, merging and crises need to remember. Each dictionary is by input."""
 
     valid: dict[int, int] = {}
-    """The number of valid readings."""
     in_other_unit: dict[int, int] = {}
+    """With `valid`, the numbers of such readings so far."""
     in_doubt: frozenset[int] = frozenset()
     """The inputs that lost a reading in their latest step."""
     samples: dict[int, list[Sample]] = {}
     vitals: dict[int, CriticalRun] = {}
 
-    def after(self, tally: StepAccumulator, schema: Schema) -> tuple[StayHistory, list[StepValue]]:
-        """The stay with one more step, and that step's values."""
-        valid, samples, vitals = self.valid.copy(), self.samples.copy(), self.vitals.copy()
-        values, lost = [], set(tally.doubts)
-        for sensor, readings in tally.inputs.items():
-            so_far = valid.get(sensor, 0)
-            valid[sensor] = so_far + readings.count
-            if is_switched_off(so_far, self.in_other_unit.get(sensor, 0)):
+    def after(self, step: StepAccumulator, schema: Schema) -> tuple[StayHistory, list[StepValue]]:
+        """The history with one more step, and the values that the model is given in that step."""
+        valid = self.valid.copy()
+        samples = self.samples.copy()
+        vitals = self.vitals.copy()
+        lost = set(step.doubts)
+        values = []
+        for sensor, readings in step.sensors.items():
+            valid_before = valid.get(sensor, 0)
+            valid[sensor] = valid_before + readings.count
+            if is_switched_off(valid_before, self.in_other_unit.get(sensor, 0)):
                 lost.add(sensor)
                 continue
             earlier = samples.get(sensor, [])
-            values.append(
-                StepValue(readings.time, sensor, *readings.merged(sensor, earlier, schema))
-            )
+            value, scatter = readings.merged(sensor, earlier, schema)
+            values.append(StepValue(readings.time, sensor, value, scatter))
             samples[sensor] = (earlier + readings.samples)[-2:]
             if run := readings.vital:
-                vitals[sensor] = vitals[sensor].then(run) if sensor in vitals else run
-        in_other_unit = self.in_other_unit | {
-            sensor: self.in_other_unit.get(sensor, 0) + count
-            for sensor, count in tally.doubts.items()
-        }
-        in_doubt = self.in_doubt.difference(tally.inputs).union(lost)
+                vitals[sensor] = vitals[sensor].followed_by(run) if sensor in vitals else run
+        in_other_unit = self.in_other_unit.copy()
+        for sensor, count in step.doubts.items():
+            in_other_unit[sensor] = in_other_unit.get(sensor, 0) + count
+        in_doubt = self.in_doubt.difference(step.sensors).union(lost)
         return StayHistory(valid, in_other_unit, in_doubt, samples, vitals), values
 
     def caution(self, schema: Schema) -> str:
+        """The text that names the inputs in doubt, if there are any."""
         if not self.in_doubt:
             return ""
         return caution(schema.names[sensor] for sensor in sorted(self.in_doubt))
 
     def crisis(self, schema: Schema) -> str:
+        """The text that names the vital signs in crisis, if there are any."""
         if all(run.last <= run.safe for run in self.vitals.values()):
             return ""
         vitals = {

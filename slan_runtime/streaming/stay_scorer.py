@@ -1,175 +1,155 @@
-"""One stay's steps and model states, kept in step as tallies change in any order."""
+"""One stay's steps and model states, kept up to date as its steps change in any order."""
 
 from __future__ import annotations
 
 import bisect
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from .. import limits
 from ..clock import HOUR
 from ..model_file.session import Session, State
 from ..scoring import alerts
-from .stay_history import StayHistory
+from ..scoring.assessments import Assessment, blank_assessment
+from .stay_history import StayHistory, StepValue
 from .step_accumulator import StepAccumulator
 
-STEPS_PER_CHECKPOINT = 32
+STEPS_PER_LASTING_CHECKPOINT = 32
 
 
-class Assessment(NamedTuple):
-    """What is shown for a stay at one time. It is a row of `Assessments`."""
+class Checkpoint(msgspec.Struct, array_like=True):
+    """A stay after some of its steps, from which scoring can go on. A time of −1 means never."""
 
-    time: int
-    risks: list[float]
-    """For each output, as is `spreads`."""
-    spreads: list[float]
-    sensors_seen: int
-    status: int
-    level: int
-    rule: str
-    cautions: str
-
-
-class Checkpoint(NamedTuple):
-    """The stay after the steps up to `number`, which are `taken` in all. Times may be −1."""
-
-    number: int
-    taken: int
-    time: int
-    """Of the latest reading that the model was given."""
-    measured: int
-    """Likewise, of a series."""
-    latest: int
-    """Of the latest reading that stands, doubtful or not."""
-    arrived: int
-    """When the last of the rows became available that were not at once."""
     risks: list[float]
     spreads: list[float]
-    level: int
-    """Of the risk's own alert."""
-    seen: int
-    """A bit for each series that has been measured."""
-    charted: StayHistory
     static: np.ndarray
     state: State
+    number: int = -1
+    """Of the last step taken. Step k covers the k-th hour, or whatever the resolution is."""
+    steps_taken: int = 0
+    last_input: int = -1
+    """The time of the latest reading that the model was given."""
+    last_series: int = -1
+    """The time of the latest such reading that was not a static feature."""
+    last_reading: int = -1
+    """The time of the latest reading that stands, doubtful or not."""
+    last_arrival: int = -1
+    """When the last of the delayed measurements became available."""
+    level: int = alerts.Level.NONE
+    """Of the risk's own alert, without the rule on critical vital signs."""
+    series_seen: frozenset[int] = frozenset()
+    history: StayHistory = StayHistory()
 
     @classmethod
     def new(cls, session: Session) -> Checkpoint:
-        unknown = [math.nan] * session.outputs
-        return cls(
-            number=-1,
-            taken=0,
-            time=-1,
-            measured=-1,
-            latest=-1,
-            arrived=-1,
-            risks=unknown,
-            spreads=unknown,
-            level=alerts.Level.NONE,
-            seen=0,
-            charted=StayHistory(),
-            static=np.full((1, len(session.schema.static)), np.nan, np.float32),
-            state=session.new_state(1),
-        )
+        """Before a stay's first step."""
+        blank = blank_assessment(session)
+        static = np.full((1, len(session.schema.static)), np.nan, np.float32)
+        return cls(blank.risks, blank.spreads, static, session.new_state(1))
 
     @property
-    def known(self) -> int:
+    def known_at(self) -> int:
         """The time by which all of this had become known."""
-        return max(self.latest, self.arrived, 0)
+        return max(self.last_reading, self.last_arrival, 0)
 
-    def verdict(self, session: Session, time: int) -> Assessment:
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is kept for late results, and not only until a few more steps are taken."""
+        return self.steps_taken % STEPS_PER_LASTING_CHECKPOINT == 0
+
+    def assessment(self, session: Session, time: int) -> Assessment:
+        """What is shown for the stay at a time from this step up to the next."""
         card = session.manifest.card
-        schema = session.schema
-        seen = self.seen.bit_count()
-        level, rule = alerts.with_rule(card, self.level, self.charted.crisis(schema))
-        status = alerts.status(card, time, seen)
-        caution = self.charted.caution(schema)
-        return Assessment(time, self.risks, self.spreads, seen, status, level, rule, caution)
+        sensors_seen = len(self.series_seen)
+        level, rule = alerts.with_rule(card, self.level, self.history.crisis(session.schema))
+        status = alerts.status(card, time, sensors_seen)
+        caution = self.history.caution(session.schema)
+        return Assessment(
+            time, self.risks, self.spreads, sensors_seen, status, level, rule, caution
+        )
 
 
 class StayScorer:
-    """It holds the steps that come after `origin`."""
+    """Holds the steps that follow the checkpoint `origin`, and runs those that have changed."""
 
     def __init__(self, session: Session, origin: Checkpoint) -> None:
-        self._session, self._schema = session, session.schema
-        self._nothing = np.full((1, session.sensors), np.nan, np.float32)
-        self._no_scatter = np.zeros_like(self._nothing)
+        self._session = session
+        self._unmeasured = np.full((1, session.sensors), math.nan, np.float32)
+        self._no_scatter = np.zeros_like(self._unmeasured)
         self._numbers: list[int] = []
-        self.tallies: dict[int, StepAccumulator] = {}
-        self.cursors = [origin]
-        """The last two serve the next step and the open one; checkpoints serve late results."""
+        self.steps: dict[int, StepAccumulator] = {}
+        self.checkpoints = [origin]
+        """The lasting ones, and the last two, which serve the next step and the open one."""
 
-    def put(self, number: int, tally: StepAccumulator) -> None:
-        """A new step, or one that has changed."""
-        if number not in self.tallies:
-            count = self.cursors[0].taken + len(self._numbers) + 1
+    def put(self, number: int, step: StepAccumulator) -> None:
+        """Add a step, or replace one that has changed."""
+        if number not in self.steps:
+            count = self.checkpoints[0].steps_taken + len(self._numbers) + 1
             limits.require_at_most(
                 count, limits.STEPS_PER_STAY, "A stay's number of steps", "discharge it"
             )
             bisect.insort(self._numbers, number)
-        self.tallies[number] = tally
-        while self.cursors[-1].number >= number:
-            self.cursors.pop()
+        self.steps[number] = step
+        while self.checkpoints[-1].number >= number:
+            self.checkpoints.pop()
 
     def catch_up(self) -> Iterator[Checkpoint]:
-        """Take the steps from the first that has changed."""
-        cursors = self.cursors
-        for number in self._numbers[cursors[-1].taken - cursors[0].taken :]:
-            cursors.append(self._advance(cursors[-1], number))
-            if len(cursors) > 3 and cursors[-3].taken % STEPS_PER_CHECKPOINT:
-                del cursors[-3]
-            yield cursors[-1]
+        """Run the steps from the first that has changed, and give the checkpoint after each."""
+        checkpoints = self.checkpoints
+        done = checkpoints[-1].steps_taken - checkpoints[0].steps_taken
+        for number in self._numbers[done:]:
+            checkpoints.append(self._advance(checkpoints[-1], number))
+            if len(checkpoints) > 3 and not checkpoints[-3].is_lasting:
+                del checkpoints[-3]
+            yield checkpoints[-1]
 
     def _advance(self, before: Checkpoint, number: int) -> Checkpoint:
-        tally, session = self.tallies[number], self._session
-        charted, merged = before.charted.after(tally, self._schema)
-        latest = max(before.latest, tally.latest)
-        arrived = max(before.arrived, tally.arrived)
-        if not merged:
-            return before._replace(
-                number=number,
-                taken=before.taken + 1,
-                latest=latest,
-                arrived=arrived,
-                charted=charted,
-            )
-
-        values, scatter = self._nothing.copy(), self._no_scatter.copy()
-        static, seen, measured = before.static, before.seen, before.measured
-        for time, sensor, value, sensors_scatter in merged:
-            if sensor < session.sensors:
-                values[0, sensor] = value
-                scatter[0, sensor] = sensors_scatter
-                seen |= 1 << sensor
-                measured = max(measured, time)
-            else:
-                static = static.copy()
-                static[0, sensor - session.sensors] = value
-        time = max(merged).time
-        dt = np.array([0 if before.time < 0 else (time - before.time) / HOUR], np.float32)
-        (risk, _, *spread), state = session.step(
-            values, values == values, dt, static, scatter, before.state
+        step = self.steps[number]
+        history, values = before.history.after(step, self._session.schema)
+        after = msgspec.structs.replace(
+            before,
+            number=number,
+            steps_taken=before.steps_taken + 1,
+            last_reading=max(before.last_reading, step.latest),
+            last_arrival=max(before.last_arrival, step.arrived),
+            history=history,
         )
+        if values:
+            self._run_model(after, values)
+        return after
 
-        risks, card = risk.tolist()[0], session.manifest.card
-        spreads = spread[0].tolist()[0] if spread else [0.0] * len(risks)
-        alerting = alerts.meaningful(card.fewest_sensors, risks[0], seen.bit_count())
-        level = alerts.next_level(card.calibration.alerts, alerting, before.level)
-        return Checkpoint(
-            number,
-            before.taken + 1,
-            time,
-            measured,
-            latest,
-            arrived,
-            risks,
-            spreads,
-            level,
-            seen,
-            charted,
-            static,
-            state,
+    def _run_model(self, checkpoint: Checkpoint, step_values: list[StepValue]) -> None:
+        """Take one step of the model, and put its results into the checkpoint."""
+        session = self._session
+        values = self._unmeasured.copy()
+        scatter = self._no_scatter.copy()
+        for time, sensor, value, sensor_scatter in step_values:
+            if sensor >= session.sensors:
+                checkpoint.static = checkpoint.static.copy()
+                checkpoint.static[0, sensor - session.sensors] = value
+                continue
+            values[0, sensor] = value
+            scatter[0, sensor] = sensor_scatter
+            checkpoint.last_series = max(checkpoint.last_series, time)
+            if sensor not in checkpoint.series_seen:
+                checkpoint.series_seen |= {sensor}
+
+        now = max(step_values).time
+        hours = 0 if checkpoint.last_input < 0 else (now - checkpoint.last_input) / HOUR
+        mask = values == values
+        dt = np.array([hours], np.float32)
+        results, checkpoint.state = session.step(
+            values, mask, dt, checkpoint.static, scatter, checkpoint.state
         )
+        risk, _, *spread = results
+        checkpoint.last_input = now
+        checkpoint.risks = risk.tolist()[0]
+        checkpoint.spreads = spread[0].tolist()[0] if spread else [0.0] * session.outputs
+
+        card = session.manifest.card
+        sensors_seen = len(checkpoint.series_seen)
+        alerting = alerts.meaningful(card.fewest_sensors, checkpoint.risks[0], sensors_seen)
+        checkpoint.level = alerts.next_level(card.calibration.alerts, alerting, checkpoint.level)

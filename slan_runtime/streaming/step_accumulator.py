@@ -1,39 +1,39 @@
-"""One step's readings, merged one at a time, so that a fast feed costs no more than a slow one.
+"""One step's measurements, merged as they come, so that a fast feed costs no more than a slow one.
 
-It gives the values that `merge_readings` gives for whole stays.
+It gives the values that `timeline.merging` gives for whole stays.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from ..clock import MINUTE
+from ..rules.revisions import standing
+from ..rules.values import OTHER_UNIT, Measurement
 from ..schema.sensors import Schema
 from ..timeline.crises import NOT_YET
-from ..timeline.measurements import OTHER_UNIT, Measurements, Revision, standing
 from ..timeline.merging import LOOK_BACK, three_views
 
-_COMBINE: dict[str, Any] = {"min": min, "max": max, "last": lambda _, value: value}
+_COMBINE: dict[str, Any] = {
+    "mean": operator.add,
+    "sum": operator.add,
+    "min": min,
+    "max": max,
+    "last": lambda _, value: value,
+}
 
-Sample = tuple[int, float]
-"""The time of a minute's first reading, and its offset from the sensor's healthiest value."""
 
-
-class Measurement(NamedTuple):
-    """One row of `Measurements`."""
+class Sample(NamedTuple):
+    """A minute's first reading."""
 
     time: int
-    sensor: int
-    value: float
-    revision: int
-    delay: int
+    offset: float
+    """From the sensor's healthiest value."""
 
 
 class CriticalRun(msgspec.Struct, array_like=True):
@@ -45,7 +45,7 @@ class CriticalRun(msgspec.Struct, array_like=True):
     zero: bool = False
     """Whether the last critical reading was 0."""
 
-    def then(self, later: CriticalRun) -> CriticalRun:
+    def followed_by(self, later: CriticalRun) -> CriticalRun:
         """This run, continued by readings that are no earlier."""
         safe = max(self.safe, later.safe)
         first = self.first if self.first > safe else later.first
@@ -63,8 +63,8 @@ class SensorAccumulator(msgspec.Struct, array_like=True):
     combined: float = 0
     """By the sensor's `merge`; for a mean, the sum."""
     above: float = 0
-    """The sum of the readings' distances above the healthiest value; `below` likewise."""
     below: float = 0
+    """The sums of the readings' distances above and below the healthiest value."""
     samples: list[Sample] = []
     """The last three."""
     extremes: list[float] = []
@@ -72,13 +72,17 @@ class SensorAccumulator(msgspec.Struct, array_like=True):
     vital: CriticalRun | None = None
 
     def add(self, time: int, sensor: int, value: float, schema: Schema) -> None:
+        """Take in a reading that is no earlier than those before."""
         if schema.follows_latest[sensor]:
             self._add_offset(time, value - schema.healthiest[sensor])
         if schema.inputs[sensor].vital_sign:
             low, high = schema.crisis_limits[sensor]
-            run = CriticalRun(time) if low < value < high else _critical_at(time, value)
-            self.vital = self.vital.then(run) if self.vital else run
-        combine = _COMBINE.get(schema.merges[sensor], operator.add)
+            if low < value < high:
+                run = CriticalRun(safe=time)
+            else:
+                run = CriticalRun(first=time, last=time, zero=value == 0)
+            self.vital = self.vital.followed_by(run) if self.vital else run
+        combine = _COMBINE[schema.merges[sensor]]
         self.combined = combine(self.combined, value) if self.count else value
         self.count += 1
         self.time = time
@@ -90,7 +94,7 @@ class SensorAccumulator(msgspec.Struct, array_like=True):
         else:
             self.below -= offset
         if time // MINUTE != self.time // MINUTE:
-            self.samples = [*self.samples[-2:], (time, offset)]
+            self.samples = [*self.samples[-2:], Sample(time, offset)]
             self.extremes = sorted([*self.extremes, offset])
             del self.extremes[2:-2]
 
@@ -99,87 +103,70 @@ class SensorAccumulator(msgspec.Struct, array_like=True):
         if not schema.follows_latest[sensor]:
             is_mean = schema.merges[sensor] == "mean"
             return self.combined / self.count if is_mean else self.combined, 0
-        above, below, count = self.above, self.below, self.count
         last_three = (earlier + self.samples)[-3:]
         borrowed = last_three[: -len(self.samples)]
-        if len(last_three) < 3 or (borrowed and last_three[2][0] - borrowed[0][0] > LOOK_BACK):
-            above, below = above / count, below / count
+        if len(last_three) < 3 or (borrowed and last_three[-1].time - borrowed[0].time > LOOK_BACK):
+            above = self.above / self.count
+            below = self.below / self.count
         else:
-            for _, offset in borrowed:
-                above += max(offset, 0)
-                below -= min(offset, 0)
-                count += 1
-            latest = sorted([offset for _, offset in last_three])[1]
-            lowest, highest = self.extremes[1:3] if len(self.extremes) > 3 else (latest, latest)
-            above = three_views(above / count, latest, highest)
-            below = three_views(below / count, -latest, -lowest)
+            above, below = self._three_views(last_three, borrowed)
         return schema.healthiest[sensor] + above - below, min(above, below)
 
-
-def _critical_at(time: int, value: float) -> CriticalRun:
-    return CriticalRun(first=time, last=time, zero=value == 0)
+    def _three_views(self, last_three: list[Sample], borrowed: list[Sample]) -> tuple[float, float]:
+        """How far the step lies above the healthiest value, and how far below it."""
+        above = self.above
+        below = self.below
+        for sample in borrowed:
+            above += max(sample.offset, 0)
+            below -= min(sample.offset, 0)
+        count = self.count + len(borrowed)
+        _, latest, _ = sorted([sample.offset for sample in last_three])
+        second_lowest = second_highest = latest
+        if len(self.extremes) > 3:
+            _, second_lowest, second_highest, _ = self.extremes
+        return (
+            three_views(above / count, latest, second_highest),
+            three_views(below / count, -latest, -second_lowest),
+        )
 
 
 class StepAccumulator(msgspec.Struct, array_like=True):
-    inputs: dict[int, SensorAccumulator] = {}
+    """All of one step. Each dictionary is by input."""
+
+    sensors: dict[int, SensorAccumulator] = {}
     doubts: dict[int, int] = {}
     """Each input that had a doubtful reading, and how many of those fit another unit."""
+    last_times: dict[int, int] = {}
+    """The time of the latest measurement, whether or not it stands."""
     latest: int = -1
     """The time of the latest reading that stands, doubtful or not."""
     arrived: int = -1
-    """When the last of the rows became available that were not at once."""
+    """When the last of the delayed measurements became available."""
 
     @classmethod
-    def of(cls, readings: Collection[Measurement], schema: Schema) -> StepAccumulator:
-        tally = cls()
-        sizes = Counter((reading.time, reading.sensor) for reading in readings)
-        stand, rivals = list[Measurement](), list[Measurement]()
-        for reading in readings:
-            tally._note_arrival(reading)
-            (stand if sizes[reading.time, reading.sensor] == 1 else rivals).append(reading)
-        if rivals:
-            columns = standing(as_measurements(rivals), schema).columns()[1:]
-            stand += map(Measurement, *(column.tolist() for column in columns))
-        for reading in sorted(stand):
-            tally.add(reading, schema)
-        return tally
+    def of(cls, measurements: Sequence[Measurement], schema: Schema) -> StepAccumulator:
+        """From all of a step's measurements."""
+        step = cls()
+        step.extend(measurements, schema)
+        return step
 
-    def is_next(self, reading: Measurement) -> bool:
-        """Whether a reading that has no rival can be added. If not, the step is tallied afresh."""
-        so_far = self.inputs.get(reading.sensor)
-        return so_far is None or so_far.time < reading.time
+    def can_extend(self, measurements: Sequence[Measurement]) -> bool:
+        """Whether each is later than all of its input so far. If not, start the step afresh."""
+        last_times = self.last_times
+        return all(each.time > last_times.get(each.sensor, -1) for each in measurements)
 
-    def add(self, reading: Measurement, schema: Schema) -> None:
-        time, sensor, value, revision, delay = reading
-        if delay:
-            self._note_arrival(reading)
-        if value != value or revision == Revision.FLAGGED:
-            return
-        self.latest = max(self.latest, time)
-        if math.isinf(value):
-            self.doubts[sensor] = self.doubts.get(sensor, 0) + (value == OTHER_UNIT)
-            return
-        if sensor not in self.inputs:
-            self.inputs[sensor] = SensorAccumulator()
-        self.inputs[sensor].add(time, sensor, _as_float32(value), schema)
-
-    def _note_arrival(self, reading: Measurement) -> None:
-        if reading.delay:
-            self.arrived = max(self.arrived, reading.time + reading.delay)
-
-
-def _as_float32(value: float) -> float:
-    """As `Measurements` holds it, so that both fall on the same side of a limit."""
-    return float(np.float32(value))
-
-
-def as_measurements(readings: Iterable[Measurement], stay: int = 0) -> Measurements:
-    time, sensor, value, revision, delay = tuple(zip(*readings, strict=True)) or ((),) * 5
-    return Measurements(
-        np.full(len(time), stay, np.int32),
-        np.array(time, np.int64),
-        np.array(sensor, np.int32),
-        np.array(value, np.float32),
-        np.array(revision, np.int8),
-        np.array(delay, np.int64),
-    )
+    def extend(self, measurements: Sequence[Measurement], schema: Schema) -> None:
+        """Take in measurements for which `can_extend` holds."""
+        for measurement in measurements:
+            if measurement.time > self.last_times.get(measurement.sensor, -1):
+                self.last_times[measurement.sensor] = measurement.time
+            if measurement.delay:
+                self.arrived = max(self.arrived, measurement.time + measurement.delay)
+        for time, sensor, value, _, _, _ in standing(measurements, len(schema.series)):
+            self.latest = max(self.latest, time)
+            if math.isinf(value):
+                self.doubts[sensor] = self.doubts.get(sensor, 0) + (value == OTHER_UNIT)
+                continue
+            if sensor not in self.sensors:
+                self.sensors[sensor] = SensorAccumulator()
+            self.sensors[sensor].add(time, sensor, value, schema)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..arrays import Columns, narrowed, offsets, run_starts, sort_order
 from ..clock import Clock
-from ..ingest_report import IngestReport
+from ..ingest_report import IngestReport, Reason
 from ..schema.sensors import Schema
-from .doubt import SWITCHED_OFF, trusted
+from .doubt import trusted
 from .forks import Moments, Runs, fork
 from .measurements import Measurements, resolve, standing
 from .snapshots import Bedside
@@ -55,7 +55,7 @@ class Cohort:
         used = trusted(readings, Runs.unforked(len(self.stays)), resolution)
         if report:
             switched_off = np.isfinite(readings.value) & ~used
-            report.leave_out(SWITCHED_OFF, switched_off, readings.sensor, self.schema.names)
+            report.leave_out(Reason.SWITCHED_OFF, switched_off, readings.sensor, self.schema.names)
             report.used -= int(switched_off.sum())
         return used
 

@@ -13,16 +13,15 @@ import numpy as np
 
 from ..arrays import worded
 from ..ingest_report import listing
+from ..rules.values import OTHER_UNIT
 from ..schema.sensors import Schema
 from .forks import Moments, Runs
-from .measurements import OTHER_UNIT, Measurements
+from .measurements import Measurements
 from .steps import step_start
-
-SWITCHED_OFF = "as most of that sensor's earlier values were in another unit"
 
 
 def is_switched_off(valid: Any, in_other_unit: Any) -> Any:
-    """From the counts of a sensor's readings in earlier steps: numbers, or arrays of them."""
+    """Whether a sensor is off, from the counts of its earlier readings. It takes arrays too."""
     return in_other_unit > valid
 
 
@@ -54,13 +53,15 @@ def cautions(
     resolution: int,
 ) -> np.ndarray:
     """At each moment, the `caution` about inputs that lost a reading in their latest step."""
+
+    def latest_step_with(marked: np.ndarray) -> np.ndarray:
+        rows = readings[marked]
+        starts = np.append(step_start(rows.time, resolution), -1)
+        return starts[runs.latest(rows, moments)]
+
     in_doubt = {}
     for sensor in np.unique(readings.sensor[~used]):
-        latest_step = []
-        for kind in (~used, used):
-            rows = readings[kind & (readings.sensor == sensor)]
-            starts = np.append(step_start(rows.time, resolution), -1)
-            latest_step.append(starts[runs.latest(rows, moments)])
-        lost, kept = latest_step
+        lost = latest_step_with(~used & (readings.sensor == sensor))
+        kept = latest_step_with(used & (readings.sensor == sensor))
         in_doubt[schema.names[sensor]] = (lost >= 0) & (lost >= kept)
     return worded(in_doubt, len(moments), caution)

@@ -1,55 +1,72 @@
-"""The one table that every input format ends in, and which of its rows stand."""
+"""The table of measurements that the batch engine works on, and which of its rows stand."""
 
-import enum
-import math
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Columns, run_starts, sort_order
-from ..ingest_report import IngestReport
+from ..arrays import Columns, object_column, run_starts, sort_order
+from ..facts import Revision
+from ..ingest_report import IngestReport, Reason
+from ..rules import revisions
+from ..rules.values import DOUBTS, UNCLEAR_VALUE, Measurement
 from ..schema.sensors import Schema
 
-# A doubtful reading has one of these two values, so it is ranked among revisions like any other.
-OTHER_UNIT = math.inf
-"""It is impossible as it stands, but would fit another unit."""
-UNCLEAR_VALUE = -math.inf
-"""Its unit is unknown, or its text is not one clear number."""
-DOUBTS = {
-    OTHER_UNIT: "as impossible unless in another unit",
-    UNCLEAR_VALUE: "as their number or unit is unclear",
-}
-
-
-class Revision(enum.IntEnum):
-    """For one stay, time and sensor, a higher revision beats a lower in any order of arrival."""
-
-    FLAGGED = -2
-    """Marked as an error. It voids any row with its value, and leaves a re-entered value alone."""
-    PRELIMINARY = -1
-    ORIGINAL = 0
-    CORRECTION = 1
-    WITHDRAWAL = 2
+_FATES = [
+    None,
+    Reason.REVISED,
+    Reason.REPEAT,
+    Reason.CONTRADICTED,
+    Reason.RIVAL_CORRECTIONS,
+    Reason.NOTHING_TO_WITHDRAW,
+]
+"""Why a row does not stand. An array holds each as its position here."""
+_CODE = {fate: code for code, fate in enumerate(_FATES)}
 
 
 @dataclass(frozen=True)
 class Measurements(Columns):
+    """A row for each `Measurement` of many stays."""
+
     stay: np.ndarray
     """int32 index of the stay."""
     time: np.ndarray
     """int64 milliseconds since the stay's hour 0."""
     sensor: np.ndarray
-    """int32 index into `Schema.inputs`."""
+    """int32"""
     value: np.ndarray
-    """float32 in the sensor's unit, or a doubt. NaN in a revision that gives no other value."""
+    """float32"""
     revision: np.ndarray
-    """int8 `Revision`."""
+    """int8"""
     delay: np.ndarray
-    """int64 milliseconds from `time` until the row became available."""
+    """int64"""
+    version: np.ndarray
+    """Objects."""
+
+    @classmethod
+    def of(cls, measurements: Sequence[Measurement], stay: int = 0) -> Measurements:
+        """One stay's measurements as a table."""
+        return cls(
+            np.full(len(measurements), stay, np.int32),
+            np.array([each.time for each in measurements], np.int64),
+            np.array([each.sensor for each in measurements], np.int32),
+            np.array([each.value for each in measurements], np.float32),
+            np.array([each.revision for each in measurements], np.int8),
+            np.array([each.delay for each in measurements], np.int64),
+            object_column([each.version for each in measurements]),
+        )
+
+    def as_list(self) -> list[Measurement]:
+        """The rows one by one, without their stay."""
+        columns = self.time, self.sensor, self.value, self.revision, self.delay, self.version
+        return list(map(Measurement, *(column.tolist() for column in columns)))
 
 
 def resolve(rows: Measurements, schema: Schema, report: IngestReport | None = None) -> Measurements:
-    """The valid readings that stand, each once, sorted by stay, time, sensor and value."""
+    """The rows that stand and are not in doubt, sorted by stay, time, sensor and value."""
     rows = standing(rows, schema, report)
     return rows[np.isfinite(rows.value)]
 
@@ -57,52 +74,58 @@ def resolve(rows: Measurements, schema: Schema, report: IngestReport | None = No
 def standing(
     rows: Measurements, schema: Schema, report: IngestReport | None = None
 ) -> Measurements:
-    """As `resolve`, with the doubtful readings still in."""
+    """The rows that stand under `rules.revisions`, sorted by stay, time, sensor and value."""
     order = sort_order(rows.stay, rows.time, rows.sensor)
     starts = run_starts(rows.stay[order], rows.time[order], rows.sensor[order])
-    keep = ~np.isnan(rows.value[order]) & (rows.revision[order] != Revision.FLAGGED)
+    fate = np.zeros(len(rows), np.int8)
+    fate[~revisions.stands_alone(rows.value, rows.revision)[order]] = _CODE[Reason.REVISED]
 
-    # Only the few rows that share their stay, time and sensor need ranking.
-    shared = np.flatnonzero(~(starts & np.append(starts[1:], True)))
-    resent = contradictory = np.zeros(len(shared), bool)
-    if len(shared):
-        group = np.cumsum(starts[shared]) - 1
-        ranking, wins, resent = _rank(rows[order[shared]], group)
-        order[shared] = order[shared][ranking]
-        valid_static = (
-            wins
-            & (rows.sensor[order[shared]] >= len(schema.series))
-            & np.isfinite(rows.value[order[shared]])
-        )
-        contradictory = valid_static & (np.bincount(group, valid_static)[group] > 1)
-        keep[shared] = wins & ~contradictory
+    contested = np.flatnonzero(~(starts & np.append(starts[1:], True)))
+    if len(contested):
+        group = np.cumsum(starts[contested]) - 1
+        by_value = np.lexsort((rows.delay[order[contested]], rows.value[order[contested]], group))
+        order[contested] = order[contested][by_value]
+        fate[contested] = _fates_of_rivals(rows[order[contested]], group, schema)
     if report:
-        revised, sensor = ~keep, rows.sensor[order]
-        revised[shared[resent | contradictory]] = False
-        report.leave_out("as corrected, withdrawn or flagged", revised, sensor, schema.names)
-        report.leave_out("as repeats of another row", resent, sensor[shared], schema.names)
-        report.leave_out("as contradicting each other", contradictory, sensor[shared], schema.names)
-    rows = rows[order[keep]]
-    if report:
-        for doubt, reason in DOUBTS.items():
-            report.leave_out(reason, rows.value == doubt, rows.sensor, schema.names)
-        report.used += int(np.isfinite(rows.value).sum())
+        _report_fates(rows, order, fate, schema, report)
+
+    unresolved = fate == _CODE[Reason.RIVAL_CORRECTIONS]
+    kept = (fate == 0) | unresolved
+    rows = rows[order[kept]]
+    if unresolved.any():
+        rows = rows.replace(value=np.where(unresolved[kept], UNCLEAR_VALUE, rows.value))
     return rows
 
 
-def _rank(rivals: Measurements, group: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rivals' order in their groups; and, in that order, which win and which are repeats."""
-    revision = rivals.revision
-    if (flagged := revision == Revision.FLAGGED).any():
-        identity = group << 32 | rivals.value.view(np.uint32)
-        voided = np.isin(identity, identity[flagged]) & ~np.isnan(rivals.value)
-        revision = np.where(voided, Revision.FLAGGED, revision)
-    recency = np.where(revision == Revision.CORRECTION, rivals.delay, 0)
-    ranking = np.lexsort((rivals.delay, rivals.value, -recency, -revision, group))
-    revision, recency, value = revision[ranking], recency[ranking], rivals.value[ranking]
-    best = np.searchsorted(group, group)
-    leads = (
-        (revision == revision[best]) & (recency == recency[best]) & (revision != Revision.FLAGGED)
-    )
-    resent = leads & ~run_starts(group, value)
-    return ranking, leads & ~resent & ~np.isnan(value), resent
+def _fates_of_rivals(rivals: Measurements, group: np.ndarray, schema: Schema) -> np.ndarray:
+    """For rows that are sorted by value within their `group` of one stay, time and sensor."""
+    # Nearly all rivals are plain results that were charted twice. Only their repeats go.
+    fate = np.where(run_starts(group, rivals.value), 0, _CODE[Reason.REPEAT])
+    is_static = rivals.sensor >= len(schema.series)
+    differs = run_starts(rivals.value) & ~run_starts(group)
+    needs_rule = (rivals.revision != Revision.ORIGINAL) | (is_static & differs)
+    needs_rule |= np.array([bool(version.result_id) for version in rivals.version.tolist()])
+
+    ruled = np.flatnonzero(np.isin(group, group[needs_rule]))
+    measurements = rivals[ruled].as_list()
+    bounds = [*np.flatnonzero(run_starts(group[ruled])).tolist(), len(ruled)]
+    reasons = []
+    for first, stop in itertools.pairwise(bounds):
+        reasons += revisions.reasons_left_out(measurements[first:stop], is_static[ruled[first]])
+    fate[ruled] = [_CODE[reason] for reason in reasons]
+    return fate
+
+
+def _report_fates(
+    rows: Measurements, order: np.ndarray, fate: np.ndarray, schema: Schema, report: IngestReport
+) -> None:
+    stands = fate == 0
+    lost = rows[order[~stands]]
+    was_sent = lost.revision != Revision.RETRACTION
+    for code, reason in enumerate(_FATES):
+        if reason:
+            report.leave_out(reason, (fate[~stands] == code) & was_sent, lost.sensor, schema.names)
+    doubtful = rows[order[stands & np.isinf(rows.value)[order]]]
+    for doubt, reason in DOUBTS.items():
+        report.leave_out(reason, doubtful.value == doubt, doubtful.sensor, schema.names)
+    report.used += int(np.count_nonzero(stands)) - len(doubtful)

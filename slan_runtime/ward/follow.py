@@ -20,21 +20,27 @@ from ..store.database import StoreError
 from .ward import Ward
 
 _POLL_SECONDS = 0.1
-_BLOCK, _TAIL = 1 << 20, 256
+_BLOCK = 1 << 20
+_TAIL = 256
+_MOST_TITLE_LINES = 50
 
 
 class Lines:
     """Cuts bytes into tables of whole lines, under the header that the stream last gave."""
 
     def __init__(self, name: str, site: Site) -> None:
-        self._name, self._site, self._header = name, site, b""
-        self.unfinished, self._count = b"", 0
+        self._name = name
+        self._site = site
+        self._header = b""
+        self.restart()
 
     def restart(self) -> None:
-        """For a new file, which may or may not have a header of its own."""
-        self.unfinished, self._count = b"", 0
+        """Begin a new file, which may or may not have a header of its own."""
+        self.unfinished = b""
+        self._count = 0
 
     def feed(self, block: bytes) -> Iterator[File]:
+        """The table of the lines that these bytes complete, if there are any."""
         *lines, self.unfinished = (self.unfinished + block).split(b"\n")
         limits.require_at_most(
             len(self.unfinished),
@@ -50,7 +56,7 @@ class Lines:
             self._count += 1
             limits.require_at_most(
                 self._count,
-                50,
+                _MOST_TITLE_LINES,
                 f"{self._name}: the lines above a header with a time column",
                 "add one",
             )
@@ -77,7 +83,7 @@ def follow_scores(
                 yield part
                 continue
             try:
-                yield ward.run(part, patient=patient)
+                yield ward.run(part, patient=patient, line_by_line=True)
             except NoMeasurements:
                 pass
             except StoreError:
@@ -108,7 +114,8 @@ def _follow(path: Path, site: Site) -> Iterator[File | SlanError]:
 
 
 def _until_rotated(file: BinaryIO, path: Path) -> Iterator[bytes]:
-    tail, replaced = b"", False
+    tail = b""
+    replaced = False
     while True:
         # Reading the last bytes again shows a file that was emptied and has grown back meanwhile.
         file.seek(-len(tail), os.SEEK_CUR)
@@ -116,7 +123,8 @@ def _until_rotated(file: BinaryIO, path: Path) -> Iterator[bytes]:
         if not block.startswith(tail):
             return
         if fresh := block[len(tail) :]:
-            tail, replaced = block[-_TAIL:], False
+            tail = block[-_TAIL:]
+            replaced = False
             yield fresh
         elif replaced:
             return
@@ -136,6 +144,6 @@ def _halves(part: File) -> list[File]:
     middle = len(lines) // 2
     pieces = ((0, lines[:middle]), (middle, lines[middle:])) if middle else ()
     return [
-        File(part.name, b"\n".join([header, *own, b""]), part.skipped_lines + skip)
-        for skip, own in pieces
+        File(part.name, b"\n".join([header, *half, b""]), part.skipped_lines + skip)
+        for skip, half in pieces
     ]

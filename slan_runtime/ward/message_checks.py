@@ -1,116 +1,94 @@
 """What a live ward refuses in a message, and what it takes but cannot use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..clock import NEVER, Clock
+import msgspec
+
+from ..clock import MINUTE, NEVER, Clock
 from ..errors import SlanError
-from ..readers.feeds.message import Message
-from ..readers.tables.observations import Observation
-from ..rules.stays import FACTS, Event
-from ..rules.values import UNKNOWN, interpret
+from ..facts import Demographic, Facts, Identifier, Move, Movement
+from ..ingest_report import LeftOut, Reason
+from ..rules.stays import as_observation
+from ..rules.values import Measurement, measure
 from ..schema.sensors import Schema
-from ..store.store import Stay, Store
-from ..timeline.measurements import Revision
+from ..store.stays import StoredStay
 
-CLOCK_SLACK = 5 * 60_000
-"""Milliseconds by which a sender's clock may run ahead."""
-OVERRULED = "as overruled by a correction or a withdrawal"
-
-Note = tuple[str, str]
-"""A name, and why it was left out."""
+CLOCK_SLACK = 5 * MINUTE
+"""By how much a sender's clock may run ahead."""
 
 
-def vetted(
-    message: Message, schema: Schema, now: int
-) -> tuple[list[tuple[str, Observation]], list[Note]]:
-    """The rows to store. One odd result must not cost a monitor's message its vital signs."""
-    rows, notes = [], list(message.left_out)
-    for _, event in message.events:
-        if event.kind not in FACTS:
-            _refuse_future(event.time, now)
-        elif event.time != NEVER and (
-            fault := _fault(schema, Observation(0, "", event.name, event.value, "", 0, 0))
-        ):
-            notes.append((event.name, fault))
-    for patient, row in message.rows:
-        if fault := _fault(schema, row):
-            notes.append((row.name, fault))
-        if fault != UNKNOWN:
-            _refuse_future(row.time, now)
-        if row.time <= now + CLOCK_SLACK:
-            rows.append((patient, row._replace(stay="") if row.stay else row))
-    return rows, notes
+class FromTheFuture(SlanError):
+    """A message's time is ahead of the server's clock."""
 
 
-def ranked(
-    store: Store, chart: int, rows: list[Observation], now: int
-) -> tuple[list[Observation], list[Note]]:
-    """A correction with no time of its own beats earlier ones, unless it is one of them again."""
-    query = "SELECT name, value, unit, revision, delay, sent FROM rows "
-    query += "WHERE chart = ? AND time = ? AND revision > 0"
-    stored = {
-        time: store.database.execute(query, [chart, time]).fetchall()
-        for time in {r.time for r in rows}
-    }
-    placed, notes = [], []
-    for row in rows:
-        rivals = [own for own in stored[row.time] if own[0] == row.name]
-        if row.revision == Revision.CORRECTION and not row.delay:
-            same = (
-                own[4]
-                for own in stored[row.time]
-                if _is_same_value(Observation(*row[:2], *own), row)
-            )
-            row = row._replace(
-                delay=next(same, max([now - row.time, 1, *(own[4] + 1 for own in rivals)]))
-            )
-        if row.revision > 0:
-            stored[row.time].append(row[2:])
-        if row.revision != Revision.WITHDRAWAL and any(own[3:5] > row[5:7] for own in rivals):
-            notes.append((row.name, OVERRULED))
-        placed.append(row)
-    return placed, notes
+def check_and_measure(
+    facts: Facts, schema: Schema, now: int
+) -> tuple[list[Measurement | None], list[LeftOut]]:
+    """Each observation's measurement, and what is wrong with any value.
+
+    An input or a movement from the future refuses the message. Any other value from there is
+    dropped from `facts`, since one odd result must not cost a monitor's message its vital signs.
+    """
+    left_out: list[LeftOut] = []
+    for _, movement in facts.movements:
+        _refuse_future(movement.time, now)
+    for _, feature in facts.demographics:
+        if feature.time != NEVER:
+            _, problem = measure(schema, as_observation(feature, feature.time))
+            left_out += filter(None, [problem])
+
+    measurements = []
+    kept = []
+    for identifier, observation in facts.observations:
+        measurement, problem = measure(schema, observation)
+        if problem:
+            left_out.append(problem)
+        if not problem or problem.reason is not Reason.UNKNOWN_NAME:
+            _refuse_future(observation.time, now)
+        if observation.time <= now + CLOCK_SLACK:
+            kept.append((identifier, observation))
+            measurements.append(measurement)
+    facts.observations = kept
+    return measurements, left_out
 
 
-def _is_same_value(first: Observation, second: Observation) -> bool:
-    """Under one name, or sent alike and read under two site files."""
-    named_alike = first.sent == second.sent or (first.name, first.unit) == (
-        second.name,
-        second.unit,
-    )
-    return named_alike and (first.value, first.revision) == (second.value, second.revision)
+def without_effect(
+    facts: Facts, identifiers: set[Identifier], stays: Sequence[StoredStay]
+) -> Iterator[LeftOut]:
+    """One patient's new movements and static features that have left no mark on the stays."""
+    movements = [movement for who, movement in facts.movements if who in identifiers]
+    for movement in movements:
+        if movement.kind is Move.DISCHARGE and not movement.part:
+            if all(stay.until != movement.time for stay in stays):
+                yield LeftOut("discharge", Reason.ENDS_NO_STAY)
+        elif movement.kind is Move.ADMIT and _admits_no_one(movement, len(movements), stays):
+            yield LeftOut(f"admission to {movement.ward or 'no named ward'}", Reason.ADMITS_NO_ONE)
+    for who, feature in facts.demographics:
+        stay = _stay_at(feature.time, stays) if who in identifiers else None
+        if stay and not _has_feature(stay, feature):
+            yield LeftOut(feature.name, Reason.OVERRULED)
 
 
-def without_effect(store: Store, events: list[Event], stays: list[Stay]) -> Iterator[Note]:
-    """Of a message's events for one patient, given the stays that they have led to."""
-    for event in events:
-        current = next((stay for stay in stays if stay.since <= event.time < stay.until), None)
-        if event.kind == "discharge" and all(stay.until != event.time for stay in stays):
-            yield "discharge", "as it ends no stay so far"
-        elif (
-            event.kind == "admit" and not current and (event.name or len(events) == 1 or not stays)
-        ):
-            yield (
-                f"admission to {event.name or 'no named ward'}",
-                "as it was cancelled, or is to none of the site file's wards",
-            )
-        elif (
-            event.kind == "fact"
-            and current
-            and event[3:5] not in (own[:2] for own in store.facts(current))
-        ):
-            yield event.name, OVERRULED
+def _admits_no_one(admission: Movement, movements: int, stays: Sequence[StoredStay]) -> bool:
+    stay = _stay_at(admission.time, stays)
+    if stay:
+        return bool(admission.visit and stay.name not in ("", admission.visit))
+    # An Encounter names no ward in its admission, and may reach one by a later movement.
+    return bool(admission.ward or movements == 1 or not stays)
 
 
-def _fault(schema: Schema, row: Observation) -> str:
-    withdrawn = row.revision == Revision.WITHDRAWAL
-    found = interpret(schema, row.name, *(("", "") if withdrawn else row[3:5]))
-    return UNKNOWN if not found else "" if withdrawn else found[2]
+def _stay_at(time: int, stays: Sequence[StoredStay]) -> StoredStay | None:
+    return next((stay for stay in stays if stay.admitted and stay.holds(time, "")), None)
+
+
+def _has_feature(stay: StoredStay, feature: Demographic) -> bool:
+    features = msgspec.msgpack.decode(stay.features, type=list[Demographic])
+    return Demographic(feature.name, feature.value, feature.unit) in features
 
 
 def _refuse_future(time: int, now: int) -> None:
     if time > now + CLOCK_SLACK:
-        raise SlanError(
+        raise FromTheFuture(
             f"The time {Clock.UTC.moment(time)} is in the future, so nothing of this message was "
             "kept; check the sender's clock and time zone."
         )

@@ -1,181 +1,300 @@
-"""A stored stay through a model, from the latest cached state that its new rows leave valid."""
+"""A stored stay through a model, from the latest cached state that its news leaves valid.
+
+The work comes in two parts. Observations are merged into steps, and the model is run over the steps
+that have changed. Both can be done a slice at a time, so that one long stay holds up no other.
+"""
 
 import itertools
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from ..clock import NEVER, Clock
+from ..facts import Demographic, Observation
+from ..ingest_report import Reason
 from ..model_file.session import Session
-from ..readers.tables.observations import Observation
-from ..rules.values import interpret
-from ..store.store import Stay, Store
-from ..streaming.stay_history import StayHistory
-from ..streaming.stay_scorer import STEPS_PER_CHECKPOINT, Assessment, Checkpoint, StayScorer
-from ..streaming.step_accumulator import Measurement, StepAccumulator
-from ..timeline.measurements import Revision
+from ..rules import stays
+from ..rules.revisions import standing, without_effect
+from ..rules.values import Measurement, measure
+from ..scoring.assessments import Assessment
+from ..store.stays import CachedCheckpoint, CachedStep, StoredStay
+from ..store.store import Store
+from ..streaming.stay_scorer import Checkpoint, StayScorer
+from ..streaming.step_accumulator import StepAccumulator
 from ..timeline.steps import step_number
+from .intake import StayNews
 
-_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
-_decode_tally = msgspec.msgpack.Decoder(StepAccumulator).decode
-_decode_cursor = msgspec.msgpack.Decoder(tuple[list, str, StayHistory, list[bytes]]).decode
+Steps = dict[int, StepAccumulator]
+
+
+class Slice(NamedTuple):
+    """The most work to do at once."""
+
+    observations: int
+    steps: int
+
+
+SHORT = Slice(observations=1000, steps=40)
+"""About ten milliseconds."""
+WHOLE = Slice(observations=NEVER, steps=NEVER)
+
+_encode = msgspec.msgpack.encode
+_decode_step = msgspec.msgpack.Decoder(StepAccumulator).decode
+_decode_assessment = msgspec.msgpack.Decoder(Assessment).decode
+_decode_features = msgspec.msgpack.Decoder(list[Demographic]).decode
 
 
 class Replay:
-    """It keeps the tables `steps` and `cursors`, inside its caller's transaction."""
+    """Keeps each stay's cached steps and checkpoints, inside its caller's transaction."""
 
     def __init__(self, session: Session, store: Store) -> None:
-        self._session, self._schema, self._store = session, session.schema, store
-        self._execute, self._many = store.database.execute, store.database.executemany
-        self._new, self._length = Checkpoint.new(session), max(session.resolution, 1)
+        self._session = session
+        self._schema = session.schema
+        self._store = store
+        self._cache = store.stays
+        self._step_length = max(session.resolution, 1)
+        self._new = Checkpoint.new(session)
+        self._encode_checkpoint = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode
+        self._decode_checkpoint = msgspec.msgpack.Decoder(Checkpoint, dec_hook=_as_bytes).decode
 
-    def is_current(self, stay: Stay) -> bool:
+    def is_current(self, stay: StoredStay) -> bool:
+        """Whether the stay's cache is this model's."""
         return stay.model == self._session.digest
 
-    def run(
-        self, stay: Stay, clock: Clock, rows: Sequence[Observation] = (), *, novel: bool = False
-    ) -> Checkpoint:
-        """Take in these stored rows, and return the last cursor. `novel` tells that all are new."""
-        times, start = {row.time for row in rows} - {NEVER}, stay.start
-        if start is None or not self.is_current(stay) or min(times, default=NEVER) <= start:
-            start = self._hour_zero(stay, clock)
-        if start is None or start != stay.start or not self.is_current(stay):
-            self._restart(stay, start)
-            changed = self._tallies(stay, 0, NEVER)
-        elif novel and len(times) == 1 and (added := self._added(stay, rows)):
-            changed = added
+    def run(self, news: StayNews, most: Slice = WHOLE) -> Checkpoint | None:
+        """Take in the stay's news, and return its last checkpoint; or None if work remains."""
+        stay = news.stay
+        before = dict(vars(stay))
+        fresh = news.measurements if news.added or news.renamed else []
+        if self._must_restart(stay, fresh):
+            measurements = self._restart(stay, news)
         else:
-            changed = {}
-            for number in {self._number(stay, time) for time in times if time >= start}:
-                changed |= {number: StepAccumulator()} | self._tallies(stay, number, number + 1)
-        return self._catch_up(stay, changed)
+            measurements = self._since_hour_zero(stay, fresh)
+        if news.renamed and news.observations:  # What they were read as before must go too.
+            times = [each.time - (stay.hour_zero or 0) for each in news.observations]
+            self._add_to_backlog(stay, max(min(times), 0), min(max(times), NEVER // 2))
+        changed = self._extended_steps(stay, measurements)
+        news.is_uncontested &= stay.backlog_since >= stay.backlog_until
+        self._work_off_backlog(stay, changed, most.observations)
+        checkpoint = self._run_model(stay, changed, most.steps)
+        if checkpoint is None:
+            stay.issued = False
+        if vars(stay) != before:
+            self._cache.save(stay)
+        return checkpoint
 
-    def steps(self, stay: Stay, since: int = -NEVER, most: int = -1) -> list[Assessment]:
-        """The last `most` steps from the one that holds `since`, after every revision so far."""
-        found = self._execute(
-            "SELECT result FROM steps WHERE stay = ? AND number >= ? AND result NOT NULL "
-            "ORDER BY number DESC LIMIT ?",
-            [stay.id, self._number(stay, since), most],
-        ).fetchall()
-        return [Assessment(*_decode(result)) for (result,) in reversed(found)]
+    def assessments(self, stay: StoredStay, since: int = 0, most: int = -1) -> list[Assessment]:
+        """The last `most` steps from the one `since` hour 0, after every revision so far."""
+        first = step_number(since, self._step_length)
+        return list(map(_decode_assessment, self._cache.assessments(stay, first, most)))
 
-    def tallies(self, stay: Stay, first: int = 0, stop: int = NEVER) -> dict[int, StepAccumulator]:
-        query = "SELECT number, tally FROM steps WHERE stay = ? AND number >= ? AND number < ?"
-        return {n: _decode_tally(t) for n, t in self._execute(query, [stay.id, first, stop])}
+    def steps(self, stay: StoredStay, first: int = 0, stop: int = NEVER, most: int = -1) -> Steps:
+        """The first `most` cached steps from number `first` up to `stop`."""
+        stored = self._cache.accumulators(stay, first, stop, most)
+        return {number: _decode_step(content) for number, content in stored.items()}
 
-    def readings(self, stay: Stay, since: int = 0, until: int = NEVER) -> Iterator[Measurement]:
-        """In time order, between these milliseconds after hour 0."""
-        assert stay.start is not None, "a stay has an hour 0 once it has run"
-        facts = (
-            [Observation(stay.start, "", *fact, 0) for fact in self._store.facts(stay)]
-            if since == 0
-            else []
-        )
-        rows = self._store.rows(stay, stay.start + since, stay.start + until)
-        return self._interpret(itertools.chain(facts, rows), stay.start)
+    def measurements(
+        self, stay: StoredStay, since: int = 0, until: int = NEVER
+    ) -> Iterator[Measurement]:
+        """The stored ones in a span from hour 0, in order of time."""
+        hour_zero = stay.hour_zero
+        assert hour_zero is not None, "a stay has an hour 0 once it has run"
+        observations = self._observations(stay, hour_zero + since, hour_zero + until)
+        if since == 0:
+            observations = itertools.chain(self._static(stay, hour_zero), observations)
+        return self._measured(observations, hour_zero)
 
-    def _number(self, stay: Stay, time: int) -> int:
-        return step_number(time - (stay.start or 0), self._length)
+    def without_effect(self, news: StayNews) -> dict[int, Reason]:
+        """By sensor, why some of the new measurements do not stand beside the stored ones."""
+        new = self._since_hour_zero(news.stay, news.measurements)
+        times = {each.time for each in new}
+        rivals = [each for time in times for each in self.measurements(news.stay, time, time + 1)]
+        return without_effect(new, rivals, len(self._schema.series))
 
-    def _restart(self, stay: Stay, start: int | None) -> None:
-        # Until a valid reading sets hour 0, nothing that is cached is worth trusting later.
-        stay.model = "" if start is None else self._session.digest
-        stay.start = (
-            next((row.time for row in self._store.rows(stay)), 0) if start is None else start
-        )
-        self._store.save(stay)
-        for table in ("steps", "cursors"):
-            self._execute(f"DELETE FROM {table} WHERE stay = ?", [stay.id])
+    def _must_restart(self, stay: StoredStay, fresh: list[Measurement]) -> bool:
+        if not self.is_current(stay) or stay.hour_zero is None:
+            return True
+        may_move_hour_zero = any(each.time <= stay.hour_zero for each in fresh)
+        return may_move_hour_zero and self._hour_zero(stay) != stay.hour_zero
 
-    def _tallies(self, stay: Stay, first: int, stop: int) -> dict[int, StepAccumulator]:
-        """From the rows."""
-        readings = self.readings(stay, first * self._length, min(stop * self._length, NEVER))
-        by_step = itertools.groupby(
-            readings, lambda reading: step_number(reading.time, self._length)
-        )
-        return {number: StepAccumulator.of(list(own), self._schema) for number, own in by_step}
+    def _restart(self, stay: StoredStay, news: StayNews) -> list[Measurement]:
+        """Empty the cache. Returns the stay's measurements if they are all at hand."""
+        stay.hour_zero = self._hour_zero(stay)
+        stay.model = self._session.digest
+        if stay.hour_zero == NEVER:  # No reading is valid, so nothing is worth trusting later.
+            first = next(self._observations(stay), None)
+            stay.hour_zero = first.time if first else 0
+            stay.model = ""
+        self._cache.drop_steps(stay, 0, NEVER)
+        self._cache.drop_checkpoints(stay, 0)
+        stay.backlog_since = stay.backlog_until = 0
+        count = len(news.observations)
+        is_all_new = news.added == count and count > 0
+        if is_all_new and not self._store.observations.has_more_than(count, stay.chart):
+            # Those at hour 0 meet the static features, and so need their stored order of arrival.
+            fresh = self._since_hour_zero(stay, news.measurements)
+            return [*self.measurements(stay, 0, 1), *(each for each in fresh if each.time)]
+        stay.backlog_until = NEVER
+        return []
 
-    def _added(self, stay: Stay, rows: Sequence[Observation]) -> dict[int, StepAccumulator]:
-        """The stored tally with these new rows of one time, unless any is late or has a rival."""
-        assert stay.start is not None
-        time, number = rows[0].time, self._number(stay, rows[0].time)
-        if time < stay.start or any(row.time != time for row in rows):
-            return {}
-        own = list(self._interpret(rows, stay.start))
-        tally = self.tallies(stay, number, number + 1).get(number, StepAccumulator())
-        present = Counter(
-            r.sensor for r in self.readings(stay, time - stay.start, time - stay.start + 1)
-        )
-        if any(present[reading.sensor] > 1 or not tally.is_next(reading) for reading in own):
-            return {}
-        for reading in own:
-            tally.add(reading, self._schema)
-        return {number: tally}
+    def _hour_zero(self, stay: StoredStay) -> int:
+        clock = self._store.charts[stay.chart].clock or Clock.ELAPSED
+        first_valid = NEVER
+        if stay.start == NEVER and clock is not Clock.ELAPSED:
+            first_valid = self._first_valid_time(stay)
+        return int(stays.hour_zero(stay.start, clock, first_valid))
 
-    def _catch_up(self, stay: Stay, changed: dict[int, StepAccumulator]) -> Checkpoint:
-        first = min(changed, default=NEVER)
-        self._execute("DELETE FROM cursors WHERE stay = ? AND number >= ?", [stay.id, first])
-        cached = self._execute(
-            "SELECT content FROM cursors WHERE stay = ? ORDER BY number DESC LIMIT 1", [stay.id]
-        ).fetchone()
-        origin = self._cursor(cached[0]) if cached else self._new
-        course = StayScorer(self._session, origin)
-        tallies = self.tallies(stay, origin.number + 1) | changed
-        for number, tally in sorted(tallies.items()):
-            course.put(number, tally)
-        self._many(
-            "INSERT OR REPLACE INTO steps VALUES (?,?,?,?)",
-            (
-                (stay.id, c.number, self._result(c, tallies[c.number]), _encode(tallies[c.number]))
-                for c in course.catch_up()
-                if c.number >= first
-            ),
+    def _first_valid_time(self, stay: StoredStay) -> int:
+        measurements = self._measured(self._observations(stay), 0)
+        for time, rivals in itertools.groupby(measurements, lambda each: each.time):
+            stand = standing(list(rivals), len(self._schema.series))
+            if any(np.isfinite(each.value) for each in stand):
+                return time
+        return NEVER
+
+    def _extended_steps(self, stay: StoredStay, measurements: list[Measurement]) -> Steps:
+        """The steps that can simply be extended. The others go into the backlog."""
+        by_step = defaultdict(list)
+        for measurement in measurements:
+            if not stay.backlog_since <= measurement.time < stay.backlog_until:
+                by_step[step_number(measurement.time, self._step_length)].append(measurement)
+        changed = {}
+        for number, new in by_step.items():
+            step = self._cached_step(stay, number)
+            if step.can_extend(new):
+                step.extend(new, self._schema)
+                changed[number] = step
+            else:
+                self._add_to_backlog(stay, new[0].time, new[0].time)
+        return {
+            number: step
+            for number, step in changed.items()
+            if not stay.backlog_since <= number * self._step_length < stay.backlog_until
+        }
+
+    def _add_to_backlog(self, stay: StoredStay, first_time: int, last_time: int) -> None:
+        """Have the steps that hold these two times, and those between, merged afresh."""
+        length = self._step_length
+        since = step_number(first_time, length) * length
+        until = (step_number(last_time, length) + 1) * length
+        if stay.backlog_since < stay.backlog_until:
+            since = min(since, stay.backlog_since)
+            until = max(until, stay.backlog_until)
+        stay.backlog_since = since
+        stay.backlog_until = until
+        self._cache.drop_steps(stay, -(-since // length), until // length)
+
+    def _work_off_backlog(self, stay: StoredStay, changed: Steps, most: int) -> None:
+        """Merge about `most` of the backlog's observations into `changed`."""
+        if stay.backlog_since >= stay.backlog_until:
+            return
+        self._cache.drop_checkpoints(stay, step_number(stay.backlog_since, self._step_length))
+        backlog = self.measurements(stay, stay.backlog_since, stay.backlog_until)
+        by_step: dict[int, list[Measurement]] = defaultdict(list)
+        count = 0
+        for time, together in itertools.groupby(backlog, lambda each: each.time):
+            if count >= most:
+                stay.backlog_since = time
+                break
+            of_one_time = list(together)
+            by_step[step_number(time, self._step_length)] += of_one_time
+            count += len(of_one_time)
+        else:
+            stay.backlog_since = stay.backlog_until = 0
+        for number, measurements in by_step.items():
+            step = changed.get(number) or self._cached_step(stay, number)
+            step.extend(measurements, self._schema)
+            changed[number] = step
+
+    def _run_model(self, stay: StoredStay, changed: Steps, most: int) -> Checkpoint | None:
+        """Run at most this many steps, and cache them with the other `changed` ones."""
+        if changed:
+            self._cache.drop_checkpoints(stay, min(changed))
+        if stay.backlog_since < stay.backlog_until:
+            self._save_unscored(stay, changed)
+            return None
+
+        origin = self._last_checkpoint(stay)
+        steps = self.steps(stay, origin.number + 1, most=most + 1) | changed
+        numbers = sorted(steps)
+        scorer = StayScorer(self._session, origin)
+        for number in numbers[:most]:
+            scorer.put(number, steps[number])
+        self._cache.put_steps(
+            stay, (self._scored(after, steps[after.number]) for after in scorer.catch_up())
         )
         # The open step's state would be written at every update, and is one step from the last.
-        if closed := course.cursors[1:-1]:
-            self._execute("DELETE FROM cursors WHERE stay = ? AND NOT checkpoint", [stay.id])
-            self._many(
-                "INSERT INTO cursors VALUES (?,?,?,?)",
-                (
-                    (stay.id, c.number, c.taken % STEPS_PER_CHECKPOINT == 0, _content(c))
-                    for c in closed
-                ),
-            )
-        return course.cursors[-1]
+        if closed := scorer.checkpoints[1:-1]:
+            self._cache.put_checkpoints(stay, map(self._cached_checkpoint, closed))
+        if len(numbers) > most:
+            self._save_unscored(stay, {n: changed[n] for n in numbers[most:] if n in changed})
+            return None
+        return scorer.checkpoints[-1]
 
-    def _result(self, cursor: Checkpoint, tally: StepAccumulator) -> bytes | None:
-        """None for a step in which no reading stands."""
-        return None if tally.latest < 0 else _encode(cursor.verdict(self._session, cursor.latest))
+    def _save_unscored(self, stay: StoredStay, steps: Steps) -> None:
+        cached = (CachedStep(number, None, _encode(step)) for number, step in steps.items())
+        self._cache.put_steps(stay, cached)
 
-    def _hour_zero(self, stay: Stay, clock: Clock) -> int | None:
-        if stay.declared and stay.since != -NEVER:
-            return stay.since
-        if clock is Clock.ELAPSED:
-            return 0
-        for time, rows in itertools.groupby(self._store.rows(stay), lambda row: row.time):
-            if StepAccumulator.of(list(self._interpret(rows, time)), self._schema).inputs:
-                return time
-        return None
+    def _scored(self, after: Checkpoint, step: StepAccumulator) -> CachedStep:
+        has_reading = step.latest >= 0
+        shown = (
+            _encode(after.assessment(self._session, after.last_reading)) if has_reading else None
+        )
+        return CachedStep(after.number, shown, _encode(step))
 
-    def _interpret(self, rows: Iterable[Observation], start: int) -> Iterator[Measurement]:
-        for time, _, name, given, unit, revision, delay, _ in rows:
-            if not (found := interpret(self._schema, name, given, unit)):
-                continue
-            sensor, value, _ = found
-            if revision > 0 or value == value:
-                value = math.nan if revision == Revision.WITHDRAWAL else value
-                yield Measurement(time - start, sensor, value, revision, delay)
+    def _cached_step(self, stay: StoredStay, number: int) -> StepAccumulator:
+        return self.steps(stay, number, number + 1).get(number) or StepAccumulator()
 
-    def _cursor(self, content: bytes) -> Checkpoint:
-        plain, seen, charted, tensors = _decode_cursor(content)
-        likes = zip(tensors, (self._new.static, *self._new.state), strict=True)
-        static, *state = (np.ndarray(like.shape, like.dtype, data) for data, like in likes)
-        return Checkpoint._make([*plain, int(seen, 16), charted, static, state])
+    def _cached_checkpoint(self, checkpoint: Checkpoint) -> CachedCheckpoint:
+        content = self._encode_checkpoint(checkpoint)
+        return CachedCheckpoint(checkpoint.number, checkpoint.is_lasting, content)
+
+    def _last_checkpoint(self, stay: StoredStay) -> Checkpoint:
+        content = self._cache.last_checkpoint(stay)
+        if content is None:
+            return self._new
+        checkpoint = self._decode_checkpoint(content)
+        checkpoint.static = _shaped_like(self._new.static, checkpoint.static)
+        checkpoint.state = list(map(_shaped_like, self._new.state, checkpoint.state))
+        return checkpoint
+
+    def _observations(
+        self, stay: StoredStay, since: int = -NEVER, until: int = NEVER
+    ) -> Iterator[Observation]:
+        span = max(since, stay.since), min(until, stay.until)
+        found = self._store.observations.between(stay.chart, *span)
+        return (each for each in found if stay.answers_to(each.visit))
+
+    def _static(self, stay: StoredStay, hour_zero: int) -> list[Observation]:
+        """The stay's static features and its rows without a time, which all apply from hour 0."""
+        features = _decode_features(stay.features)
+        its_stays = self._cache.of_patient(stay.chart)
+        untimed = [
+            each._replace(time=hour_zero)
+            for each in self._store.untimed.between(stay.chart)
+            if (home := stays.home_of_pinned(each.time, each.visit, its_stays)) is not None
+            and its_stays[home].id == stay.id
+        ]
+        return [stays.as_observation(feature, hour_zero) for feature in features] + untimed
+
+    def _measured(self, observations: Iterable[Observation], zero: int) -> Iterator[Measurement]:
+        for observation in observations:
+            measurement, _ = measure(self._schema, observation)
+            if measurement:
+                yield measurement.at(measurement.time - zero)
+
+    @staticmethod
+    def _since_hour_zero(stay: StoredStay, measurements: list[Measurement]) -> list[Measurement]:
+        zero = stay.hour_zero or 0
+        return [each.at(each.time - zero) for each in measurements if each.time >= zero]
 
 
-def _content(cursor: Checkpoint) -> bytes:
-    *plain, seen, charted, static, state = cursor
-    return _encode([plain, hex(seen), charted, [tensor.tobytes() for tensor in (static, *state)]])
+def _as_bytes(_: type, content: Any) -> np.ndarray:
+    return np.frombuffer(content, np.uint8)
+
+
+def _shaped_like(like: np.ndarray, content: np.ndarray) -> np.ndarray:
+    return np.ndarray(like.shape, like.dtype, content)

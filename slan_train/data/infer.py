@@ -13,9 +13,9 @@ from slan_runtime.ingest_report import IngestReport, listing
 from slan_runtime.parsing.numbers import number_and_unit
 from slan_runtime.parsing.vocabulary import NONE, RECORDED
 from slan_runtime.readers.tables.observations import Observations
+from slan_runtime.records.conversion import groups
 from slan_runtime.records.records import Records
 from slan_runtime.rules.sensor_mapping import IGNORED
-from slan_runtime.rules.values import groups
 from slan_runtime.schema.sensors import LARGEST, Schema, Sensor, name_key, split_unit, unit_key
 
 MOST_CATEGORIES = 30
@@ -40,7 +40,7 @@ def infer_schema(
     opening = np.full(len(training), NEVER)
     np.minimum.at(opening, owner, rows.time)
     tables = [(rows, False)]
-    if (facts := records.stays.static) is not None:
+    if (facts := records.static) is not None:
         tables.append((facts[training[facts.time]], True))
 
     sensors: dict[str, tuple[str, Sensor | None]] = {}

@@ -12,10 +12,10 @@ from slan_runtime.outcomes.splits import Split, SplitRule
 from slan_runtime.outcomes.task import Labels, Task, default_span, default_window
 from slan_runtime.parsing.vocabulary import UNCLEAR
 from slan_runtime.readers.tables.label_table import LabelTable
+from slan_runtime.records.conversion import refuse_heavy_losses
 from slan_runtime.records.reader import Reader
 from slan_runtime.records.records import Records
 from slan_runtime.records.splitting import labelled_patients, split_labels
-from slan_runtime.rules.values import refuse_heavy_losses
 from slan_runtime.schema.sensors import name_key
 from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.cohort import Cohort

@@ -56,8 +56,8 @@ def test_the_store_continues_a_patient_from_its_cache_and_from_its_rows(which, s
 
 def test_the_store_keeps_its_stays_merges_and_audit_trail(old, store):
     live = Live(old, store, Site(wards=("ICU",)))
-    with live.ward:
-        trail = live.ward.trail.of_chart(live.ward.open_chart("A")[0], 0, 100)
+    with live:
+        trail = live.store.audit_log.of_patient(live.ward.census.find("A"))
         assert (len(trail), trail[-1].alert, live.stays()) == (9, "high", [(0, None, "ICU 4")])
         assert trail[-1].risks == pytest.approx([0.512898], abs=1e-6)
         live.send(oru("old", 12, {"HR": 70}))

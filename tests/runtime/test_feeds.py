@@ -79,9 +79,9 @@ def test_any_order_of_messages_and_any_resend_gives_one_answer(shipped, data):
     assert live.issue().risks[0] == pytest.approx(
         shipped.score(as_table())["risk"].iloc[-1], abs=1e-5
     )
-    before = list(live.ward.database._connection.iterdump())
+    before = live.dump()
     live.send(data.draw(st.sampled_from(sent)), now=2000)
-    assert list(live.ward.database._connection.iterdump()) == before
+    assert live.dump() == before
 
 
 MOVES = {
@@ -202,7 +202,7 @@ def test_a_merge_joins_the_readings_and_the_old_identifier_goes_on_working(shipp
         *hl7_stay("B")[6:],
     ]:
         live.send(message)
-    assert [name for name, _ in live.ward.admitted()] == ["A"]
+    assert live.admitted() == ["A"]
     assert live.issue("B").risks[0] == pytest.approx(
         shipped.score(as_table())["risk"].iloc[-1], abs=1e-5
     )
@@ -241,7 +241,7 @@ def test_an_odd_result_is_named_and_costs_its_message_nothing_else(shipped):
         f"OBX|7|NM|Z2||1||||||F|||{stamp(at(9000))}",
     ]
     message = oru("A", 1, {"HR": 150, "GCS": 3}).replace("19540326", "00000000") + "\r".join(odd)
-    names = {name for name, _ in live.send(message).left_out}
+    names = {name for name, *_ in live.send(message).left_out}
     assert names == {"PID-7", "GCS", "Lactate", "(ignored) K", "Temp", "Z1", "Z2"}
     expected = shipped.admit(0, Age=71, Gender="M").update(1, {"HR": 150}).risk
     assert live.issue().risks[0] == pytest.approx(expected, abs=1e-5)
@@ -356,7 +356,7 @@ def test_a_damaged_message_is_scored_or_refused_and_never_crashes(shipped, text,
     live, text = Live(shipped), text[:first] + filler + text[stop:]
     with contextlib.suppress(SlanError, json.JSONDecodeError):
         receipt = live.send(json.loads(text) if text.startswith("{") else text)
-        assert len(receipt.stays) == len(live.ward.admitted())
+        assert len(receipt.stays) == len(live.admitted())
 
 
 def test_hl7s_own_fhir_examples(real_data):

@@ -39,7 +39,7 @@ def test_a_resend_under_the_mended_file_replaces_what_was_misread(
     risks = []
     for now, site in enumerate((WRONG[mistake], RIGHT), 2):
         live = Live(shipped, tmp_path / "ward.db", site)
-        with live.ward:
+        with live:
             live.send(adt("A01", "A", 0))
             live.send(as_json("A", 1, SENT, status), now)
             risks.append(live.issue().risks[0])
@@ -60,7 +60,7 @@ def test_an_alert_that_rested_on_a_misread_value_clears_with_the_resend(shipped,
     values, alerts = {"HR": 70, "GCS": 15, "Temp": 37, "MAP": 85, "Na": 140, "K": 4, "L1": 110}, []
     for sensor in ("BUN", "Glucose"):
         live = Live(shipped, tmp_path / "ward.db", Site(names={"L1": sensor}))
-        with live.ward:
+        with live:
             live.send(adt("A01", "A", 0))
             live.send(as_json("A", 1, values | {"WBC": 8, "HCT": 40}))
             alerts.append(live.issue().alert)
@@ -70,10 +70,9 @@ def test_an_alert_that_rested_on_a_misread_value_clears_with_the_resend(shipped,
 def test_a_wards_type_of_unit_goes_with_its_line(shipped, tmp_path):
     for categories, expected in (({"ICUType": {"ICU": "CSRU"}}, True), ({}, False)):
         live = Live(shipped, tmp_path / "ward.db", Site(categories=categories))
-        with live.ward:
+        with live:
             live.send(adt("A01", "A", 0))
-            facts = live.ward.facts(live.ward.latest_stay("A")[1])
-        assert ("ICUType" in [name for name, *_ in facts]) == expected
+            assert ((0, "ICUType") in live.readings()) == expected
 
 
 def test_a_word_may_stand_for_a_number_with_its_unit(shipped):
@@ -85,10 +84,10 @@ def test_a_word_may_stand_for_a_number_with_its_unit(shipped):
 
 def test_stays_follow_the_mended_wards_without_a_resend(shipped, tmp_path):
     live = Live(shipped, tmp_path / "ward.db", Site(wards=("IST1",)))
-    with live.ward:
-        [(name, _)] = live.send(adt("A01", "A", 0, ward="ITS1")).left_out
+    with live:
+        [(name, *_)] = live.send(adt("A01", "A", 0, ward="ITS1")).left_out
         live.send(oru("A", 1, {"HR": 130}))
         assert (name, live.stays()) == ("admission to ITS1", [])
     live = Live(shipped, tmp_path / "ward.db", Site(wards=("ITS1",)))
-    with live.ward:
-        assert (live.ward.site_changed, live.stays()) == (True, [(0, None, "ITS1 4")])
+    with live:
+        assert (live.ward.census.site_changed, live.stays()) == (True, [(0, None, "ITS1 4")])

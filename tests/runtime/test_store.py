@@ -176,9 +176,9 @@ def test_a_second_store_in_one_process_leaves_the_firsts_writes_visible(model, w
     assert "008" in listed()
 
 
-def test_an_erasure_that_a_reader_holds_up_is_not_called_done(ward, tmp_path):
+def test_an_erasure_that_a_reader_holds_up_is_not_called_done(ward, tmp_path, monkeypatch):
     ward.score(CLEAN)
-    ward.database.execute("PRAGMA busy_timeout = 10")
+    monkeypatch.setattr("slan_runtime.store.database.WAIT_SECONDS", 0.2)
     with closing(sqlite3.connect(tmp_path / "ward.db", isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM charts").fetchall()
@@ -196,7 +196,7 @@ def test_a_backup_of_an_open_store_is_whole_private_and_overwrites_nothing(model
 
 
 def test_commits_are_synced_to_disk(ward):
-    assert ward.database.execute("PRAGMA synchronous").fetchone() == (3,)
+    assert ward.store.database.execute("PRAGMA synchronous").fetchone() == (3,)
 
 
 @posix

@@ -13,6 +13,7 @@ import pandas as pd
 from slan_runtime.clock import HOUR, NEVER
 from slan_runtime.readers.feeds import fhir, hl7, hl7_segments, plain
 from slan_runtime.readers.feeds.message import Message
+from slan_runtime.rules.revisions import standing
 from slan_runtime.rules.sensor_mapping import SensorMapper
 from slan_runtime.ward.live import LiveWard
 
@@ -154,37 +155,69 @@ def hl7_stay(patient):
 
 
 class Live:
+    """What a server does with a message, without the network."""
+
     def __init__(self, model, path=None, site=None):
         self.ward = LiveWard(model.session, path, site, silent=False)
+        self.store = self.ward.store
+        self._mapper = SensorMapper(self.ward.site, model.schema)
 
-    def send(self, content, now=1000):
-        """HL7 as text, FHIR as a resource, or measurements; at this hour."""
-        message = Message(
-            SensorMapper(self.ward.site, self.ward.session.schema), self.ward.site, live=True
-        )
-        if isinstance(content, str):
-            hl7.parse(hl7_segments.split(content.encode(), None)[0], message)
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.close()
+
+    def send(self, content, now=1000, kind=plain.Readings):
+        """HL7 as text or bytes, FHIR as a resource, or the server's JSON; at this hour."""
+        message = Message(self._mapper, live=True)
+        if isinstance(content, (str, bytes)):
+            encoded = content.encode() if isinstance(content, str) else content
+            hl7.parse(hl7_segments.split(encoded, None)[0], message)
+        elif "resourceType" in content:
+            fhir.parse(json.dumps(content).encode(), message)
         else:
-            (fhir if "resourceType" in content else plain).parse(
-                json.dumps(content).encode(), message
-            )
-        with self.ward.database.transaction():
-            return self.ward.receive(message, ZERO + round(now * HOUR))
+            plain.parse(json.dumps(content).encode(), message, kind)
+        with self.store.transaction():
+            receipt = self.ward.receive(message, ZERO + round(now * HOUR))
+        self.catch_up(now)
+        return receipt
+
+    def catch_up(self, now=1000):
+        with self.store.transaction():
+            for stay in self.store.stays.on_ward():
+                while not self.ward.catch_up(stay, ZERO + round(now * HOUR)):
+                    pass
+
+    def admitted(self):
+        return sorted(self.ward.census.name(stay.chart) for stay in self.store.stays.on_ward())
 
     def stays(self, patient="A"):
         """Each one's start and end in hours, and its place."""
-        found = self.ward.stays(self.ward.open_chart(patient)[0])
         return [
             (
-                (s.since - ZERO) / HOUR,
-                None if s.until == NEVER else (s.until - ZERO) / HOUR,
-                s.place,
+                (stay.since - ZERO) / HOUR,
+                None if stay.until == NEVER else (stay.until - ZERO) / HOUR,
+                stay.place,
             )
-            for s in found
+            for stay in self.store.stays.of_patient(self.ward.census.find(patient))
         ]
 
+    def readings(self, patient="A"):
+        """{(hours, sensor): [values]} of what stands in the patient's latest stay."""
+        schema = self.ward.session.schema
+        stored = list(self.ward.replay.measurements(self.ward.latest_stay(patient)))
+        found = {}
+        for each in standing(stored, len(schema.series)):
+            key = each.time / HOUR, schema.names[each.sensor]
+            found.setdefault(key, []).append(round(each.value, 3))
+        return {key: values for key, values in found.items() if key[1] not in ("Age", "Gender")}
+
     def issue(self, patient="A"):
-        return self.ward.trail.latest(self.ward.latest_stay(patient)[1])
+        return self.store.audit_log.latest(self.ward.latest_stay(patient))
+
+    def dump(self):
+        return list(self.store.database._connection.iterdump())
 
 
 class Server:

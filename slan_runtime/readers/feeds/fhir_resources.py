@@ -1,8 +1,14 @@
-"""The parts of FHIR R4's resources that are read. Any other element is passed over."""
+"""The parts of FHIR R4's resources that are read. Any other element is passed over.
 
-from typing import Any, Literal
+Each class has the name and the fields of the FHIR type that it stands for.
+"""
 
+from typing import Any, Literal, TypeVar
+
+import msgspec
 from msgspec import Struct, field
+
+from ...errors import SlanError
 
 
 class Element(Struct, rename="camel", kw_only=True):
@@ -27,11 +33,14 @@ class Concept(Element):
 
 
 class Identifier(Element):
+    type: Concept = field(default_factory=Concept)
+    system: str = ""
     value: str = ""
 
 
 class Reference(Element):
     reference: str = ""
+    type: str = ""
     display: str = ""
     identifier: Identifier = field(default_factory=Identifier)
 
@@ -44,11 +53,15 @@ class Period(Element):
 class Quantity(Element):
     value: float | None = None
     unit: str = ""
+    system: str = ""
     code: str = ""
 
 
 class Meta(Element):
+    version_id: str = ""
     last_updated: str = ""
+    security: list[Coding] = []
+    tag: list[Coding] = []
 
 
 class Component(Element, kw_only=True):
@@ -75,6 +88,9 @@ class Observation(Component, kw_only=True):
         "unknown",
     ]
     meta: Meta = field(default_factory=Meta)
+    id: str = ""
+    contained: list[dict[str, Any]] = []
+    focus: list[Reference] = []
     category: list[Concept] = []
     subject: Reference = field(default_factory=Reference)
     encounter: Reference = field(default_factory=Reference)
@@ -86,7 +102,20 @@ class Observation(Component, kw_only=True):
     component: list[Component] = []
 
 
+class Specimen(Element):
+    type: Concept = field(default_factory=Concept)
+
+
+class Place(Element):
+    """The resource Location."""
+
+    name: str = ""
+    type: list[Concept] = []
+
+
 class Location(Element, kw_only=True):
+    """An Encounter's time in one place."""
+
     location: Reference
     status: str = "active"
     period: Period = field(default_factory=Period)
@@ -107,6 +136,9 @@ class Encounter(Element, kw_only=True):
     id: str = ""
     meta: Meta = field(default_factory=Meta)
     setting: Coding = field(default_factory=Coding, name="class")
+    type: list[Concept] = []
+    service_type: Concept = field(default_factory=Concept)
+    contained: list[dict[str, Any]] = []
     subject: Reference = field(default_factory=Reference)
     period: Period = field(default_factory=Period)
     location: list[Location] = []
@@ -138,4 +170,19 @@ class Entry(Element):
 
 
 class Bundle(Element):
+    type: str = ""
     entry: list[Entry] = []
+
+
+AnyElement = TypeVar("AnyElement", bound=Element)
+
+
+def convert(content: Any, kind: type[AnyElement]) -> AnyElement:
+    """Decoded JSON as this kind of element. One that is invalid or modified is refused."""
+    try:
+        element = msgspec.convert(content, kind)
+    except msgspec.ValidationError as error:
+        raise SlanError(f"{error}; correct it.") from None
+    if any(part.modifier_extension for part in (element, *getattr(element, "component", ()))):
+        raise SlanError("a modifierExtension changes its meaning in a way that is unknown here.")
+    return element

@@ -1,184 +1,283 @@
-"""HL7 version 2: what results (ORU) and movements (ADT) say."""
+"""HL7 version 2: what results (ORU, OUL) and movements (ADT) say.
+
+Fields are numbered as in the standard: `result[5]` is OBX-5.
+"""
 
 from __future__ import annotations
 
-import datetime as dt
-import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...errors import SlanError
+from ...facts import Identifier, Move, Movement, Revision, Setting
+from ...ingest_report import Reason
 from ...parsing.vocabulary import REVISIONS, VENOUS
+from ...rules.identity import is_foreign
 from ...rules.sensor_mapping import MDC
 from ...rules.site import Site
-from ...rules.stays import WHOLE_VISIT, Kind
 from ...schema.sensors import name_key
-from ...timeline.measurements import Revision
 from .hl7_segments import NO_SEGMENT, Segment, Unsupported
-from .message import Message
+from .hl7_times import MessageClock, parse_moment
+from .message import Item, Message, Provenance, identifier
 
-_TIME = re.compile(
-    r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.?(\d{1,4}))?)?(?:([+-])(\d\d)(\d\d))?"
-)
-_DATE = re.compile(r"\d{4,8}([+-]\d{4})?")
-_MOVES: dict[str, Kind] = {
-    "A01": "admit",
-    "A06": "arrive",
-    "A02": "transfer",
-    "A17": "transfer",
-    "A03": "discharge",
-    "A07": "discharge",
+_MOVES = {
+    "A01": Move.ADMIT,
+    "A06": Move.ARRIVE,
+    "A02": Move.TRANSFER,
+    "A17": Move.TRANSFER,
+    "A03": Move.DISCHARGE,
+    "A07": Move.DISCHARGE,
 }
-_CANCELS: dict[str, Kind] = {"A11": "admit", "A12": "transfer", "A13": "discharge"}
+_TIME_IN_PV1 = {"A01": 44, "A03": 45}
+_CANCELS = {"A11": Move.CANCEL_ADMIT, "A12": Move.CANCEL_TRANSFER, "A13": Move.CANCEL_DISCHARGE}
 _MERGES = ("A18", "A30", "A34", "A36", "A40", "A47")
+_NOT_INPATIENT = ("O", "P", "R")
+"""Patient classes: outpatient, preadmission and recurring."""
 _STATUSES = {
     **dict.fromkeys(["", "F", "V", "B"], Revision.ORIGINAL),
     **dict.fromkeys("PRS", Revision.PRELIMINARY),
     **dict.fromkeys("CA", Revision.CORRECTION),
     **dict.fromkeys("DW", Revision.WITHDRAWAL),
 }
-_NO_RESULT = ("I", "N", "O", "U", "X")
+_STATUSES_WITHOUT_RESULT = ("I", "N", "O", "U", "X")
+_NOT_PRODUCTION = ("T", "D")
+"""Processing IDs: training and debugging."""
+_TEST_FLAGS = frozenset({"DEMO", "TEST", "CAL"})
+_INVALID_FLAGS = frozenset({"INV", "NAV"})
+
+
+class _Order(NamedTuple):
+    """An OBR segment with its specimen and its OBX segments."""
+
+    request: Segment
+    specimen: Segment
+    results: list[Segment]
 
 
 def parse(segments: list[Segment], message: Message) -> None:
-    header, first = segments[0], {s.name: s for s in reversed(segments)}
-    kind, trigger, *_ = header.repeats(9)[0]
-    if kind not in ("ORU", "ADT"):
-        raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU^R01 or ADT.")
-    if "PID" not in first:
-        raise SlanError("The message has no PID segment, and so names no patient.")
-    clock = _Clock(header, message)
-    sent = clock.time(header[7]) or 0
-    for pid, *rest in _groups(segments, "PID"):
-        (patient, authority), born = _patient(pid, 3, message.site), None
-        visit = next((s for s in rest if s.name == "PV1"), NO_SEGMENT)
-        try:
-            born = _moment(pid[7]).date() if pid[7] else None
-        except SlanError:
-            message.pass_over("PID-7", "as no whole date of birth")
-        message.numbered_by(patient, authority)
-        message.describe(patient, born, pid[8], sent)
-        if kind == "ORU":
-            for order in _groups([NO_SEGMENT, *rest], "", "OBR"):
-                _results(order, patient, visit[19], clock, sent, message)
-            continue
-        event = first.get("EVN", NO_SEGMENT)
-        recorded, (ward, *bed) = clock.time(event[2]) or sent, visit.repeats(3)[0][:3]
-        if move := _MOVES.get(trigger := trigger or event[1]):
-            stated = visit[{"A01": 44, "A03": 45}[trigger]] if trigger in ("A01", "A03") else ""
-            if (time := clock.first_exact(stated, event[6], event[2], header[7])) is None:
-                raise SlanError("The movement has no date with a time of day in PV1, EVN or MSH.")
-            message.move(
-                patient, move, time, visit[19], (ward, " ".join(filter(None, bed))), recorded
+    """Add the facts of one message."""
+    header = segments[0]
+    kind, trigger, *_ = header.components(9)
+    if kind not in ("ORU", "OUL", "ADT"):
+        raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU, OUL or ADT.")
+    if header[11] in _NOT_PRODUCTION and not message.site.test_data:
+        if message.live:
+            raise Unsupported(
+                f"MSH-11 is {header[11]}, and only production messages count. On a test server, "
+                "put test_data = true in the --site file."
             )
-        elif trigger in _CANCELS:
-            whole = trigger == "A11" and visit[19] and recorded
-            message.cancel(patient, _CANCELS[trigger], visit[19], recorded)
-            if whole:
-                message.cancel(patient, WHOLE_VISIT, visit[19], recorded)
-        elif trigger in _MERGES:
-            replaced = next((s for s in rest if s.name == "MRG"), NO_SEGMENT)
-            message.merge(_patient(replaced, 1, message.site)[0], patient)
+        message.pass_over(f"messages whose MSH-11 is {header[11]}", Reason.TEST_DATA)
+        return
+    if _first(segments, "PID") is NO_SEGMENT:
+        raise SlanError("The message has no PID segment, and so names no patient.")
+
+    message.begin_next()
+    clock = MessageClock(header, message)
+    event = _first(segments, "EVN")
+    for group in _groups(segments, "PID"):
+        patient = _Patient(group, clock, message)
+        if kind == "ADT":
+            patient.read_event(trigger or event[1], event)
         else:
-            message.pass_over(trigger, "of an event of which only the age and the sex are read")
+            for order in _orders(group, specimen_first=kind == "OUL" and trigger != "R24"):
+                patient.read_order(order)
 
 
-def _results(
-    order: list[Segment], patient: str, stay: str, clock: _Clock, sent: int, message: Message
-) -> None:
-    request, sample = order[0], next((s for s in order if s.name == "SPM"), NO_SEGMENT)
-    kind, text, *_ = sample.repeats(4)[0]
-    specimen = kind if name_key(kind) in VENOUS else text or kind or request[15]
-    reported = clock.time(request[22])
-    for result in (segment for segment in order if segment.name == "OBX"):
-        code, _, system, other, _, other_system, *_ = [*result.repeats(3)[0], ""]
-        unit, _, unit_system, *_ = result.repeats(6)[0]
-        codes = [_coded(*pair) for pair in ((code, system), (other, other_system)) if pair[0]]
-        name = message.coded_name(codes, specimen, _coded(unit, unit_system))
+class _Patient:
+    """Reads a PID segment, and what follows it up to the next."""
+
+    def __init__(self, segments: list[Segment], clock: MessageClock, message: Message) -> None:
+        self._segments = segments
+        self._clock = clock
+        self._message = message
+        self._pid = segments[0]
+        self._pv1 = _first(segments, "PV1")
+        self._visit = self._pv1[19]
+        self._identifier = _chosen_identifier(self._pid, 3, message.site)
+        born = None
+        try:
+            born = parse_moment(self._pid[7]).date() if self._pid[7] else None
+        except SlanError:
+            message.pass_over("PID-7", Reason.NO_BIRTH_DATE)
+        message.register(self._identifier, born, self._pid[8], clock.sent_at)
+
+    def read_order(self, order: _Order) -> None:
+        specimen_code, specimen_text, *_ = order.specimen.components(4)
+        if name_key(specimen_code) in VENOUS:
+            specimen = specimen_code
+        else:
+            specimen = specimen_text or specimen_code or order.request[15]
+        for result in order.results:
+            item = self._message.coded_item(_codes(result), specimen, _unit(result))
+            self._read_result(result, item, order)
+
+    def _read_result(self, result: Segment, item: Item, order: _Order) -> None:
+        message = self._message
+        request = order.request
+        cell = _cell(result)
+        revision = self._revision(result, item)
+        is_revision = revision is not None and revision > Revision.ORIGINAL
+        if not cell and not is_revision:
+            return
+        if revision is None:
+            message.pass_over(item.name, Reason.NO_RESULT, f"status {result[11].upper()[:9]}")
+            return
+        flags = {flag[0].upper() for flag in result.repeats(8)}
+        if flags & _TEST_FLAGS and not message.site.test_data:
+            message.pass_over(item.name, Reason.TEST_DATA)
+            return
+        if flags & _INVALID_FLAGS and not is_revision:
+            message.pass_over(item.name, Reason.FLAGGED_INVALID)
+            return
+        # What is collected over a period, such as urine, is known at its end: OBR-8.
+        time = self._clock.first_exact(result[14], request[8], request[7], order.specimen[17])
+        if time is None:
+            message.pass_over(item.name, Reason.NO_TIME_OF_DAY, "in OBX-14 or OBR-7")
+            return
+        order_number = request.raw(3) or request.raw(2)
+        source = Provenance(
+            revision,
+            self._visit,
+            available=self._clock.time(request[22]),
+            sent_at=self._clock.sent_at,
+            result_id=order_number and f"{order_number}|{result[3] or item.name}|{result[4]}"[:400],
+            id_may_recur=True,
+        )
+        message.observe(self._identifier, time, item, cell, source)
+
+    def _revision(self, result: Segment, item: Item) -> Revision | None:
+        """What OBX-11 says, or None if it says that there is no valid result."""
         status = result[11].upper()
-        local, cell = message.site.statuses.get(status), _cell(result)
-        revision = _STATUSES.get(status) if local is None else REVISIONS[name_key(local)]
-        time = clock.first_exact(result[14], request[7], sample[17]) if cell or revision else None
-        if revision is None and status not in _NO_RESULT and message.mapper.knows(name.sensor):
+        if local_meaning := self._message.site.statuses.get(status):
+            return REVISIONS[name_key(local_meaning)]
+        is_known = status in _STATUSES or status in _STATUSES_WITHOUT_RESULT
+        if not is_known and self._message.mapper.knows(item.name):
             raise SlanError(
                 f"OBX {result[1]}: the status {status!r} is unknown; map it under [statuses] in "
                 "the --site file."
             )
-        if not cell and (revision is None or revision <= 0):
-            continue
-        if revision is None:
-            message.pass_over(
-                name.sensor, f"with the status {status[:9]}, which marks no valid result"
+        return _STATUSES.get(status)
+
+    def read_event(self, trigger: str, event: Segment) -> None:
+        recorded = self._clock.time(event[2]) or self._clock.sent_at
+        merges = [segment for segment in self._segments if segment.name == "MRG"] or [NO_SEGMENT]
+        admitted_at = self._clock.first_exact(self._pv1[44]) if trigger == "A08" else None
+        if trigger in _MOVES:
+            self._read_movement(trigger, event, recorded)
+        elif trigger in _CANCELS:
+            self._move(Movement(_CANCELS[trigger], 0, self._visit, recorded=recorded))
+            if trigger == "A11" and self._visit and recorded:
+                self._move(Movement(Move.CANCEL_VISIT, 0, self._visit, recorded=recorded))
+        elif trigger in _MERGES:
+            self._read_merge(merges[0], recorded)
+        elif trigger == "A45":
+            for merge in merges:
+                self._read_visit_move(merge)
+        elif trigger == "A50" and self._visit and merges[0][5]:
+            self._move(
+                Movement(Move.RENUMBER, 0, self._visit, recorded=recorded, part=merges[0][5])
             )
-            continue
-        if revision <= 0 and any(flag[0] == "INV" for flag in result.repeats(8)):
-            message.pass_over(name.sensor, "that their sender flags as invalid")
-            continue
+        elif admitted_at is not None:
+            self._move(Movement(Move.AMEND_ADMIT, admitted_at, self._visit, recorded=recorded))
+        else:
+            self._message.pass_over(trigger, Reason.UNREAD_EVENT)
+
+    def _read_movement(self, trigger: str, event: Segment, recorded: int) -> None:
+        stated = self._pv1[_TIME_IN_PV1[trigger]] if trigger in _TIME_IN_PV1 else ""
+        time = self._clock.first_exact(stated, event[6], event[2], self._clock.header[7])
         if time is None:
-            message.pass_over(name.sensor, "without a time of day in OBX-14 or OBR-7")
-            continue
-        available = reported or (sent if revision is Revision.CORRECTION else None)
-        message.observe(patient, time, name, cell, revision, available, stay)
+            raise SlanError("The movement has no date with a time of day in PV1, EVN or MSH.")
+        kind = _MOVES[trigger]
+        if kind is Move.DISCHARGE and not event[2]:
+            # An engine restamps MSH-7 as it resends, which must not outdo the cancellation.
+            recorded = min(recorded, time)
+        # A06 and A07 change the class, so theirs does not say which visit is meant.
+        is_outpatient = self._pv1[2] in _NOT_INPATIENT and trigger not in ("A06", "A07")
+        setting = Setting.OUTPATIENT if is_outpatient else Setting.UNSTATED
+        ward, room, bed, *_ = self._pv1.components(3)
+        bed = f"{room} {bed}".strip()
+        self._move(Movement(kind, time, self._visit, ward, bed, recorded=recorded, setting=setting))
+
+    def _read_merge(self, merge: Segment, recorded: int) -> None:
+        replaced = _chosen_identifier(merge, 1, self._message.site)
+        # MRG-1 is replaced by the identifier of its own type in PID-3, which may not be ours.
+        other_types = {each.type for each in _identifiers(self._pid, 3)} - {self._identifier.type}
+        if replaced.type and replaced.type in other_types:
+            self._message.pass_over("MRG-1", Reason.UNUSED_IDENTIFIER)
+        else:
+            self._message.merge(replaced, self._identifier, recorded)
+
+    def _read_visit_move(self, merge: Segment) -> None:
+        visit = merge[5] or self._visit
+        if not visit or not merge[1]:  # Then it moves between two accounts of one patient.
+            self._message.pass_over("A45", Reason.UNREAD_EVENT)
+            return
+        wrong = _chosen_identifier(merge, 1, self._message.site)
+        self._message.move_visit(visit, wrong, self._identifier)
+
+    def _move(self, movement: Movement) -> None:
+        self._message.move(self._identifier, movement)
 
 
-def _cell(result: Segment) -> str:
-    parts = result.repeats(5)[0]
-    if result[2] == "SN":  # as in <^0.01 or ^120^/^80
-        return "".join(parts[:4]).removeprefix("=")
-    return parts[1] or parts[0] if result[2] in ("CE", "CWE", "CNE") else parts[0]
+def _orders(segments: list[Segment], *, specimen_first: bool) -> Iterator[_Order]:
+    """An SPM segment follows its order in ORU, and comes before its orders in most of OUL."""
+    for sample in _groups([NO_SEGMENT, *segments], "", "SPM") if specimen_first else [segments]:
+        for order in _groups([NO_SEGMENT, *sample], "", "OBR"):
+            specimen = _first(sample if specimen_first else order, "SPM")
+            results = [segment for segment in order if segment.name == "OBX"]
+            yield _Order(_first(order, "OBR"), specimen, results)
 
 
-def _coded(code: str, system: str) -> str:
+def _codes(result: Segment) -> list[str]:
+    """OBX-3's code, and its alternate."""
+    code, _, system, alternate, _, alternate_system, *_ = result.components(3)
+    stated = (code, system), (alternate, alternate_system)
+    return [_with_system(code, system) for code, system in stated if code]
+
+
+def _unit(result: Segment) -> str:
+    code, text, system, alternate, alternate_text, *_ = result.components(6)
+    return _with_system(code, system) if code else text or alternate or alternate_text
+
+
+def _with_system(code: str, system: str) -> str:
     return MDC + code if system.upper() == "MDC" else code
 
 
-def _patient(segment: Segment, field: int, site: Site) -> tuple[str, str]:
-    """The medical record number, or else the first identifier; and who assigned it."""
-    ours = [
-        own
-        for own in segment.repeats(field)
-        if own[3] in (site.authorities or [own[3]]) or not own[3]
-    ]
+def _cell(result: Segment) -> str:
+    """OBX-5 as the text that a table's cell would hold."""
+    value_type = result[2]
+    if value_type == "SN":  # as in <^0.01 or ^120^/^80
+        comparator, first, separator, second, *_ = result.components(5)
+        return f"{comparator}{first}{separator}{second}".removeprefix("=")
+    if value_type in ("CE", "CWE", "CNE"):
+        code, text, *_ = result.components(5)
+        return text or code
+    return result[5]
+
+
+def _identifiers(segment: Segment, field: int) -> list[Identifier]:
+    found = []
+    for position, (value, _, _, _, type, *_) in enumerate(segment.repeats(field)):
+        issuer, issuer_oid, *_ = segment.subcomponents(field, position, 4)
+        found.append(Identifier(value, type, issuer, issuer_oid))
+    return found
+
+
+def _chosen_identifier(segment: Segment, field: int, site: Site) -> Identifier:
+    """The medical record number, or else the first identifier, of the site's own issuers."""
+    ours = [each for each in _identifiers(segment, field) if not is_foreign(each, site)]
     if not ours:
         raise SlanError(f"{segment.name}-{field} has no identifier of the site's authorities.")
-    chosen = next((own for own in ours if own[4] == "MR"), ours[0])
-    return chosen[0], chosen[3]
+    return identifier(*next((each for each in ours if each.type == "MR"), ours[0]))
+
+
+def _first(segments: list[Segment], name: str) -> Segment:
+    return next((segment for segment in segments if segment.name == name), NO_SEGMENT)
 
 
 def _groups(segments: list[Segment], *openers: str) -> Iterator[list[Segment]]:
-    starts = [n for n, segment in enumerate(segments) if segment.name in openers]
-    return (segments[first:stop] for first, stop in zip(starts, [*starts[1:], None], strict=True))
-
-
-class _Clock:
-    """A time without an offset takes the site's zone, or else that of MSH-7."""
-
-    def __init__(self, header: Segment, message: Message) -> None:
-        self._message, self._known = message, dict[str, int | None]({"": None})
-        self._zone = _moment(header[7]).tzinfo if header[7] and not message.site.timezone else None
-
-    def first_exact(self, *texts: str) -> int | None:
-        """The first of these that has a time of day. A date alone would be taken for midnight."""
-        return self.time(next((text for text in texts if text and not _DATE.fullmatch(text)), ""))
-
-    def time(self, text: str) -> int | None:
-        if text not in self._known:
-            moment = _moment(text)
-            self._known[text] = self._message.time(
-                moment.replace(tzinfo=moment.tzinfo or self._zone)
-            )
-        return self._known[text]
-
-
-def _moment(text: str) -> dt.datetime:
-    try:
-        if not (parts := _TIME.fullmatch(text)):
-            raise ValueError(text)
-        *whole, fraction, sign, hours, minutes = parts.groups("0")
-        offset = dt.timedelta(hours=int(hours), minutes=int(minutes)) * (-1 if sign == "-" else 1)
-        year, month, day, hour, minute, second = map(int, whole)
-        zone = None if sign == "0" else dt.timezone(offset)
-        return dt.datetime(
-            year, month, day, hour, minute, second, int(fraction.ljust(6, "0")), zone
-        )
-    except ValueError:
-        raise SlanError(f"{text[:40]!r} is not an HL7 time, such as 20260325140000+0100.") from None
+    """The runs of segments that each begin with one of the `openers`."""
+    starts = [position for position, segment in enumerate(segments) if segment.name in openers]
+    stops = [*starts[1:], len(segments)]
+    return (segments[start:stop] for start, stop in zip(starts, stops, strict=True))

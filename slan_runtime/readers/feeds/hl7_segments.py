@@ -1,94 +1,119 @@
-"""The syntax of HL7 version 2: bytes to segments, and an acknowledgement to bytes."""
+"""The syntax of HL7 version 2: bytes to segments, fields and components."""
 
-import datetime as dt
 import re
-import uuid
-from typing import Literal
+from typing import NamedTuple
 
 from ...errors import SlanError
 
-Outcome = Literal["A", "E", "R"]
-"""Accepted, in error or rejected."""
-_MARKS = "|^~\\&"
-_ESCAPES = {ord(mark): f"\\{letter}\\" for mark, letter in zip(_MARKS, "FSRET", strict=True)}
+_BATCH_SEGMENTS = ("FHS", "BHS", "BTS", "FTS")
+_FEWEST_COMPONENTS = 6
+_CHARACTER_SET = re.compile(rb"MSH(.)(?:(?:(?!\1)[^\r\n])*\1){16}8859/(\d{1,2})", re.DOTALL)
+"""Finds the part of ISO 8859 that MSH-18 names."""
 
 
 class Unsupported(SlanError):
     """The message is not one that is read here."""
 
 
+class Separators(NamedTuple):
+    """The five characters that follow MSH."""
+
+    field: str = "|"
+    component: str = "^"
+    repeat: str = "~"
+    escape: str = "\\"
+    subcomponent: str = "&"
+
+    def escape_letters(self) -> dict[str, str]:
+        """The letter that stands for each separator in an escape sequence."""
+        return dict(zip(self, "FSRET", strict=True))
+
+
 class Segment:
-    def __init__(self, line: str, marks: str) -> None:
-        """`marks` are those of fields, components, repeats, escapes and subcomponents."""
-        self._fields, self._marks = line.split(marks[0]), marks
+    """One line of a message. What it lacks reads as empty text."""
+
+    def __init__(self, line: str, separators: Separators) -> None:
+        self._separators = separators
+        self._fields = line.split(separators.field)
         self.name = self._fields[0]
         if self.name == "MSH":  # whose first field is the separator itself
-            self._fields.insert(1, marks[0])
+            self._fields.insert(1, separators.field)
+
+    def __getitem__(self, field: int) -> str:
+        """A field's first component."""
+        raw = self.raw(field)
+        if not raw or raw.isalnum():
+            return raw
+        first_repeat = raw.partition(self._separators.repeat)[0]
+        return self._text(first_repeat.partition(self._separators.component)[0])
 
     def raw(self, field: int) -> str:
+        """A field as it was sent."""
         return self._fields[field] if field < len(self._fields) else ""
 
     def repeats(self, field: int) -> list[list[str]]:
-        """Each repeat's components, padded to at least six."""
-        raw, component, repeat = self.raw(field), self._marks[1], self._marks[2]
+        """The components of each of a field's repeats, padded to at least six."""
+        raw = self.raw(field)
+        padding = [""] * (_FEWEST_COMPONENTS - 1)
         if not raw or raw.isalnum():
-            return [[raw, "", "", "", "", ""]]
-        return [[*map(self._text, own.split(component)), *[""] * 5] for own in raw.split(repeat)]
+            return [[raw, *padding]]
+        return [
+            [*map(self._text, repeat.split(self._separators.component)), *padding]
+            for repeat in raw.split(self._separators.repeat)
+        ]
 
-    def __getitem__(self, field: int) -> str:
-        """The first component."""
-        if not (raw := self.raw(field)) or raw.isalnum():
-            return raw
-        return self._text(raw.partition(self._marks[2])[0].partition(self._marks[1])[0])
+    def components(self, field: int) -> list[str]:
+        """Those of a field's first repeat."""
+        return self.repeats(field)[0]
+
+    def subcomponents(self, field: int, repeat: int, component: int) -> list[str]:
+        """At least two. Repeats count from 0, and components from 1 as the standard's do."""
+        chosen = self.raw(field).split(self._separators.repeat)[repeat]
+        components = chosen.split(self._separators.component)
+        raw = components[component - 1] if component <= len(components) else ""
+        return [*map(self._text, raw.split(self._separators.subcomponent)), ""]
 
     def _text(self, component: str) -> str:
-        text, escape = component.partition(self._marks[4])[0].strip(), self._marks[3]
-        if escape in text:
-            meanings = dict(zip("FSRET", self._marks, strict=True))
-            sequence = f"{re.escape(escape)}([FSRET]){re.escape(escape)}"
-            text = re.sub(sequence, lambda found: meanings[found[1]], text)
+        """A component's first subcomponent, unescaped."""
+        text = component.partition(self._separators.subcomponent)[0].strip()
+        if self._separators.escape in text:
+            meanings = {letter: mark for mark, letter in self._separators.escape_letters().items()}
+            escape = re.escape(self._separators.escape)
+            text = re.sub(f"{escape}([FSRET]){escape}", lambda found: meanings[found[1]], text)
         return "" if text == '""' else text
 
 
-NO_SEGMENT = Segment("", _MARKS)
+NO_SEGMENT = Segment("", Separators())
 
 
 def split(content: bytes, encoding: str | None) -> list[list[Segment]]:
-    """Each message's segments. Names are not read, so a stray byte in one does no harm."""
-    text = content.decode(encoding or "utf-8", "backslashreplace")
-    messages = list[list[Segment]]()
-    marks = ""
-    for line in re.split("[\r\n\x0b\x1c\ufeff]+", text):
-        if (line := line.strip()).startswith("MSH"):
-            if len(set(marks := line[3:8])) < 5 or any(map(str.isalnum, marks)):
+    """Each message's segments. They are in the character set of MSH-18, or else in `encoding`."""
+    messages: list[list[Segment]] = []
+    separators = Separators()
+    for line in _lines(content, encoding):
+        if line.startswith("MSH"):
+            marks = line[3:8]
+            if len(set(marks)) < len(Separators._fields) or any(map(str.isalnum, marks)):
                 raise Unsupported("MSH does not state its separators, as in MSH|^~\\&|.")
+            separators = Separators(*marks)
             messages.append([])
-        if line and line[:3] not in ("FHS", "BHS", "BTS", "FTS"):
+        if line and line[:3] not in _BATCH_SEGMENTS:
             if not messages:
                 raise Unsupported("This is not HL7 v2, which starts with MSH.")
-            messages[-1].append(Segment(line, marks))
+            messages[-1].append(Segment(line, separators))
     if not messages:
         raise Unsupported("There is no HL7 message.")
     return messages
 
 
-def acknowledgement(header: Segment | None, outcome: Outcome, text: str = "") -> bytes:
-    """It is a commit acknowledgement if only that was asked for."""
-    header = header or NO_SEGMENT
-    level = "C" if header[15] == "AL" and header[16] != "AL" else "A"
-
-    def echoed(field: int) -> str:
-        return "^".join(map(_escaped, header.repeats(field)[0][:6])).rstrip("^")
-
-    now = dt.datetime.now(dt.UTC).strftime("%Y%m%d%H%M%S%z")
-    kind = f"ACK^{_escaped(header.repeats(9)[0][1])}^ACK"
-    parties, rest = map(echoed, (5, 6, 3, 4)), (echoed(11) or "P", echoed(12) or "2.5")
-    segments = [
-        "|".join(["MSH", "^~\\&", *parties, now, "", kind, uuid.uuid4().hex[:20], *rest]),
-        "|".join(["MSA", level + outcome, echoed(10), *filter(None, [_escaped(text)])]),
-    ]
-    return "".join(f"{segment}\r" for segment in segments).encode()
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[\x00-\x1f]", " ", text[:400]).translate(_ESCAPES)
+def _lines(content: bytes, encoding: str | None) -> list[str]:
+    lines: list[str] = []
+    for part in re.split(rb"[\r\n\x0b](?=MSH)", content):
+        stated = _CHARACTER_SET.match(part)
+        codec = f"iso8859-{int(stated[2])}" if stated else encoding or "utf-8"
+        try:  # Names are not read, so a stray byte in one does no harm.
+            text = part.decode(codec, "backslashreplace")
+        except LookupError:
+            raise Unsupported(f"MSH-18 names {codec}, which does not exist.") from None
+        lines += map(str.strip, re.split("[\r\n\x0b\x1c\ufeff]+", text))
+    return lines

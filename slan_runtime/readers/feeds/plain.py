@@ -6,10 +6,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ...errors import SlanError
+from ...facts import Move, Movement
 from ...limits import TEXT_CHARACTERS
 from ...parsing.vocabulary import REVISIONS
 from ...schema.sensors import name_key
-from .message import Message
+from .message import Message, Provenance, identifier
 
 Text = Annotated[str, Meta(max_length=TEXT_CHARACTERS)]
 Patient = Annotated[str, Meta(min_length=1, max_length=TEXT_CHARACTERS, examples=["007"])]
@@ -22,7 +23,7 @@ Time = Annotated[
 Cell = float | bool | Text | None
 
 
-class Measurements(Struct, forbid_unknown_fields=True):
+class Readings(Struct, forbid_unknown_fields=True):
     """The values that were taken from one patient at one time."""
 
     patient: Patient
@@ -35,11 +36,14 @@ class Measurements(Struct, forbid_unknown_fields=True):
         Annotated[Time, Meta(description="Of several corrections, the latest stands.")] | None
     ) = None
 
-    def tell(self, message: Message) -> None:
-        time, revision = message.time(self.time), REVISIONS[name_key(self.status)]
+    def add_to(self, message: Message) -> None:
+        """Add its facts to the message."""
+        patient = identifier(self.patient)
+        time = message.time(self.time)
         available = message.time(self.available) if self.available else None
+        source = Provenance(REVISIONS[name_key(self.status)], available=available)
         for name, cell in self.values.items():
-            message.observe(self.patient, time, message.named(name), cell, revision, available)
+            message.observe(patient, time, message.named_item(name), cell, source)
 
 
 class Transfer(Struct, forbid_unknown_fields=True):
@@ -51,10 +55,10 @@ class Transfer(Struct, forbid_unknown_fields=True):
     ward: Text = ""
     bed: Text = ""
 
-    def tell(self, message: Message) -> None:
-        message.move(
-            self.patient, "transfer", message.time(self.time), self.stay, (self.ward, self.bed)
-        )
+    def add_to(self, message: Message) -> None:
+        """Add its facts to the message."""
+        transfer = Movement(Move.TRANSFER, message.time(self.time), self.stay, self.ward, self.bed)
+        message.move(identifier(self.patient), transfer)
 
 
 class Admission(Transfer):
@@ -64,19 +68,14 @@ class Admission(Transfer):
     available: Time | None = None
     """Of several corrections, the latest stands."""
 
-    def tell(self, message: Message) -> None:
+    def add_to(self, message: Message) -> None:
+        """Add its facts to the message."""
+        patient = identifier(self.patient)
         time = message.time(self.time)
-        message.move(self.patient, "admit", time, self.stay, (self.ward, self.bed))
+        recorded = message.time(self.available) if self.available else 0
+        message.move(patient, Movement(Move.ADMIT, time, self.stay, self.ward, self.bed))
         for name, cell in self.static.items():
-            known, unit, _ = message.named(name)
-            known = f"{known} ({unit})" if unit else message.mapper.standard(known)
-            message.state(
-                self.patient,
-                known,
-                cell,
-                time,
-                message.time(self.available) if self.available else 0,
-            )
+            message.describe(patient, message.named_item(name), cell, time, recorded)
 
 
 class Discharge(Struct, forbid_unknown_fields=True):
@@ -85,8 +84,9 @@ class Discharge(Struct, forbid_unknown_fields=True):
     patient: Patient
     time: Time
 
-    def tell(self, message: Message) -> None:
-        message.move(self.patient, "discharge", message.time(self.time))
+    def add_to(self, message: Message) -> None:
+        """Add its facts to the message."""
+        message.move(identifier(self.patient), Movement(Move.DISCHARGE, message.time(self.time)))
 
 
 class Merge(Struct, forbid_unknown_fields=True):
@@ -95,18 +95,20 @@ class Merge(Struct, forbid_unknown_fields=True):
     patient: Patient
     into: Patient
 
-    def tell(self, message: Message) -> None:
-        message.merge(self.patient, self.into)
+    def add_to(self, message: Message) -> None:
+        """Add its facts to the message."""
+        message.merge(identifier(self.patient), identifier(self.into))
 
 
-Body = Measurements | Transfer | Admission | Discharge | Merge
+Body = Readings | Transfer | Admission | Discharge | Merge
 
 
-def parse(content: bytes, message: Message, kind: type[Body] = Measurements) -> None:
-    """One object of this kind, or a list of them."""
+def parse(content: bytes, message: Message, kind: type[Body] = Readings) -> None:
+    """Add the facts of one object of this kind, or of a list of them in order."""
     try:
         found = msgspec.json.decode(content, type=kind | list[kind])  # type: ignore[valid-type]
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SlanError(f"This is not the JSON of {kind.__name__.lower()}: {error}.") from None
     for body in found if isinstance(found, list) else [found]:
-        body.tell(message)
+        message.begin_next()
+        body.add_to(message)

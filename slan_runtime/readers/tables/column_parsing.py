@@ -7,11 +7,18 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from ...clock import NEVER, Clock
+from ...clock import NEVER, Clock, common_clock
 from ...errors import SlanError
 from ...ingest_report import listing
 from ...parsing.numbers import Decimal, value_or_word, with_point, word
-from ...parsing.times import COLONS, YEAR_LAST, TimeStyle, joined, parse_time, shown_order
+from ...parsing.times import (
+    COLONS,
+    YEAR_LAST,
+    TimeStyle,
+    join_date_and_time,
+    parse_time,
+    shown_order,
+)
 from ...parsing.vocabulary import MISSING
 from ...schema.sensors import name_key
 from . import bulk
@@ -25,7 +32,8 @@ def distinct(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's index into a column's distinct cells, and those cells."""
     series = sheet.frame[column]
     if isinstance(series.array, pd.Categorical) and not series.hasnans:
-        codes, cells = series.array.codes, series.array.categories
+        codes = series.array.codes
+        cells = series.array.categories
         if np.bincount(codes, minlength=len(cells)).all():
             return codes, cells
     try:
@@ -38,6 +46,7 @@ def distinct(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Index]:
 
 
 def categorical(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
+    """The column `texts[codes]`. Some of the texts may be the same."""
     if len(set(texts)) < 2:
         return constant(texts[0] if texts else "", len(codes))
     merged, categories = pd.factorize(pd.Index(list(texts), dtype="str"))
@@ -49,14 +58,15 @@ def combinations(*columns: pd.Categorical) -> tuple[np.ndarray, list[tuple[str, 
     sizes = [len(c.categories) for c in columns]
     varying = [c for c in columns if len(c.categories) > 1]
     if len(varying) < 2:
-        codes, flat = (varying or columns)[0].codes, np.arange(max(sizes))
+        codes = (varying or columns)[0].codes
+        flat = np.arange(max(sizes))
     else:
         codes, flat = pd.factorize(
             np.ravel_multi_index([column.codes for column in columns], sizes)
         )
     parts = [
-        c.categories[i].tolist()
-        for c, i in zip(columns, np.unravel_index(flat, sizes), strict=True)
+        column.categories[positions].tolist()
+        for column, positions in zip(columns, np.unravel_index(flat, sizes), strict=True)
     ]
     return codes, list(zip(*parts, strict=True))
 
@@ -70,7 +80,7 @@ def words(sheet: Sheet, role: str) -> pd.Categorical:
 
 
 def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
-    """`value_or_word` of each row."""
+    """Each row's number, or else NaN and its text."""
     series = sheet.frame[column]
     if pd.api.types.is_any_real_numeric_dtype(series):
         return series.to_numpy(np.float64, na_value=np.nan), constant("", len(sheet))
@@ -81,14 +91,29 @@ def values(sheet: Sheet, column: str) -> tuple[np.ndarray, pd.Categorical]:
     parsed = [value_or_word(cell, decimal) for cell in cells[rest].tolist()]
     numbers[rest] = [number for number, _ in parsed]
     texts = [text and with_point(text, decimal) for _, text in parsed]
+    if len(rest) < len(cells):
+        texts.append("")  # for the plain numbers
     place = np.full(len(cells), len(rest), np.int32)
     place[rest] = np.arange(len(rest))
-    return numbers[codes], categorical(place[codes], texts + [""] * (len(rest) < len(cells)))
+    return numbers[codes], categorical(place[codes], texts)
 
 
 def _decimal(sheet: Sheet) -> Decimal:
-    # Semicolons separate the cells wherever the comma is the decimal mark.
-    return lambda mark: sheet.decimal or ("." if mark == "." and sheet.delimiter != ";" else None)
+    """How to read the mark in a number such as 1.200, which could be decimal or thousands."""
+
+    def decimal_mark(mark: str) -> str | None:
+        # Semicolons separate the cells wherever the comma is the decimal mark.
+        alone = sheet.site.decimal or ("." if mark == "." and sheet.delimiter != ";" else None)
+        if sheet.whole_input:
+            return sheet.decimal or alone
+        if alone and sheet.decimal not in (None, alone):
+            raise SlanError(
+                f"{sheet.name} has decimal commas, and also a number such as 1.200, which would be "
+                'stored as 1.2. Put decimal = "," or "." in the --site file.'
+            )
+        return alone
+
+    return decimal_mark
 
 
 def choices(sheet: Sheet, column: str, meanings: Mapping[str, float], what: str) -> np.ndarray:
@@ -104,15 +129,16 @@ def choices(sheet: Sheet, column: str, meanings: Mapping[str, float], what: str)
     return np.array(each(sheet, codes, cells, meaning))[codes]
 
 
-def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, Clock | None]:
-    """`parse_time` of each row. With `guess`, a column's other cells may settle an unclear one."""
+def times(sheet: Sheet, role: str) -> tuple[np.ndarray, Clock | None]:
+    """Each row's time in the role's column, or `NEVER`; and their clock, if there are any."""
     if role not in sheet.roles:
         return np.broadcast_to(NEVER, len(sheet)), None
-    column, site, clock = sheet.roles[role], sheet.site, None
+    column = sheet.roles[role]
+    site = sheet.site
     codes, cells = distinct(sheet, column)
     if role == "time" and "date" in sheet.roles:
         codes, pairs = combinations(words(sheet, "date"), words(sheet, "time"))
-        cells = pd.Index(each(sheet, codes, pairs, lambda pair: joined(*pair)))
+        cells = pd.Index(each(sheet, codes, pairs, lambda pair: join_date_and_time(*pair)))
     style = TimeStyle(
         unit=time_unit(column) or site.time_unit,
         colons_are_elapsed=any(hint in column.casefold() for hint in ("elapsed", "since")),
@@ -120,20 +146,24 @@ def times(sheet: Sheet, role: str, *, guess: bool = True) -> tuple[np.ndarray, C
         timezone="UTC" if "utc" in column.casefold() else site.timezone,
         decimal=_decimal(sheet),
     )
-    if found := bulk.times(cells, style):
-        return found[0][codes], found[1]
-    style = _settled(style, codes, cells.tolist()) if guess else style
+    if plain := bulk.times(cells, style):
+        plain_times, plain_clock = plain
+        return plain_times[codes], plain_clock
+    if sheet.whole_input:
+        style = _settled(style, codes, cells.tolist())
+    clock = None
 
     def parse(cell: Any) -> int:
         nonlocal clock
-        time, own = parse_time(cell, style)
-        clock = common_clock("the times", clock, own)
+        time, its_clock = parse_time(cell, style)
+        clock = common_clock("the times", clock, its_clock)
         return time
 
     return np.array(each(sheet, codes, cells.tolist(), parse), np.int64)[codes], clock
 
 
 def _settled(style: TimeStyle, codes: np.ndarray, cells: list[Any]) -> TimeStyle:
+    """The style with what the column as a whole shows: the order of dates, and what 02:30 is."""
     texts = [cell.strip() for cell in cells if isinstance(cell, str)]
     if style.day_first is None:
         orders = (shown_order(parts) for text in texts if (parts := YEAR_LAST.match(text)))
@@ -168,11 +198,8 @@ def each(
     return parsed
 
 
-def common_clock(what: str, first: Clock | None, second: Clock | None) -> Clock | None:
-    return first.shared_with(second, what) if first and second else first or second
-
-
 def require(sheet: Sheet, present: np.ndarray, what: str) -> None:
+    """Refuse the first row in which `what` is not `present`."""
     if not present.all():
         raise SlanError(
             f"{sheet.where(int(np.argmin(present)))}: the row has no {what}; "

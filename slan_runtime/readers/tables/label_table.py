@@ -11,8 +11,9 @@ import pandas as pd
 from ...clock import NEVER
 from ...errors import SlanError
 from ...ingest_report import IngestReport, listing
+from ...outcomes.splits import Split
 from ...outcomes.task import Kind, Labels, Task
-from ...parsing.vocabulary import SPLITS, is_score, same_outcome
+from ...parsing.vocabulary import SPLIT_NAMES, is_score, same_outcome
 from ...schema.sensors import name_key
 from ...timeline.cohort import Cohort
 from . import column_parsing
@@ -20,6 +21,8 @@ from .observations import blank_rows, identifiers
 from .outcome_columns import outcome_columns, read_outcome
 from .sheets import Sheet
 from .stay_table import StayTable, find_stays, numbered
+
+SPLITS = {word: Split[name.upper()] for word, name in SPLIT_NAMES.items()}
 
 
 @dataclass(frozen=True)

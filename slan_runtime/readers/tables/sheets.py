@@ -21,12 +21,16 @@ _SURE_DECIMAL = re.compile(r"-?(?:\d+([.,])(?:\d{1,2}|\d{4,})|(?:0|\d{4,})([.,])
 
 @dataclass(frozen=True)
 class Sheet:
+    """One table as it was read. Its cells are not yet parsed."""
+
     frame: pd.DataFrame
     """Categorical text from a text file; any types from Parquet or a caller's DataFrame."""
     file: pd.Categorical
     line: np.ndarray
     site: Site
     delimiter: str = ""
+    whole_input: bool = True
+    """False in a stream or for a store, where no row may change another's meaning."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame, name: str, site: Site) -> Sheet:
@@ -64,9 +68,11 @@ class Sheet:
 
     @property
     def name(self) -> str:
+        """Its first file's name."""
         return str(self.file.categories[0])
 
     def where(self, row: int) -> str:
+        """A row's file and line, for a message."""
         return f"{self.file[row]}, line {self.line[row]}"
 
     @functools.cached_property
@@ -77,7 +83,8 @@ class Sheet:
     @property
     def others(self) -> list[str]:
         """The columns that play no role, and that the site does not ignore."""
-        taken, ignored = set(self.roles.values()), self.site.ignored
+        taken = set(self.roles.values())
+        ignored = self.site.ignored
         return [c for c in self.frame.columns if c not in taken and name_key(c) not in ignored]
 
     @functools.cached_property
@@ -108,6 +115,7 @@ class Sheet:
 
 
 def constant(word: str, rows: int) -> pd.Categorical:
+    """A column with one word in every row."""
     return pd.Categorical.from_codes(np.zeros(rows, np.int8), dtype=_only(word), validate=False)
 
 

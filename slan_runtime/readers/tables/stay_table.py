@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from ...arrays import count_up_to, sort_order
-from ...clock import NEVER, Clock
+from ...clock import NEVER, Clock, common_clock
 from ...errors import SlanError
+from ...facts import Move, Movement
 from ...rules.sensor_mapping import SensorMapper
+from ...rules.stays import Stay, goes_by_name
 from ...timeline.cohort import Stays
 from . import column_parsing
 from .layouts import melt
@@ -21,25 +23,38 @@ from .sheets import Sheet
 
 @dataclass(frozen=True)
 class StayTable:
+    """The stays of one input: those of a stays table or of messages, or those that rows imply."""
+
     patient: np.ndarray
     name: np.ndarray
     start: np.ndarray
-    """int64 milliseconds on `clock`, or `NEVER`; `end` likewise."""
+    """int64 milliseconds on `clock`, or `NEVER`, as is `end`."""
     end: np.ndarray
     clock: Clock | None = None
     static: Observations | None = None
-    """The table's static features. Their `time` is the number of their stay in the table."""
+    """The static features. Their `time` is the number of their stay in the table."""
     source: str = ""
     named: bool = False
     """Whether the table itself names its stays."""
 
     @classmethod
+    def of(cls, stays: Sequence[tuple[str, Stay]], clock: Clock | None, source: str) -> StayTable:
+        """From stays that movements gave, each with its patient."""
+        patient = np.array([patient for patient, _ in stays], object)
+        name = np.array([stay.name for _, stay in stays], object)
+        start = np.array([stay.since for _, stay in stays])
+        end = np.array([stay.until for _, stay in stays])
+        if not all(name) or pd.MultiIndex.from_arrays([patient, name]).has_duplicates:
+            name = numbered(patient, np.full(len(name), "", object), start)
+        return cls(patient, name, start, end, clock, source=source)
+
+    @classmethod
     def implied_by(cls, rows: Observations) -> tuple[StayTable, np.ndarray]:
-        """One stay for each patient, or for each stay that the rows name; and each row's."""
-        stays = len(rows.stay.categories)
-        owner, pairs = pd.factorize(rows.patient.codes.astype(np.int64) * stays + rows.stay.codes)
-        patient = rows.patient.categories.to_numpy(object)[pairs // stays]
-        name = rows.stay.categories.to_numpy(object)[pairs % stays]
+        """One stay for each patient, or for each stay that the rows name; and each row's stay."""
+        names = len(rows.stay.categories)
+        owner, pairs = pd.factorize(rows.patient.codes.astype(np.int64) * names + rows.stay.codes)
+        patient = rows.patient.categories.to_numpy(object)[pairs // names]
+        name = rows.stay.categories.to_numpy(object)[pairs % names]
         shared = pd.Index(patient).duplicated(keep=False) & (name == "")
         if shared.any():
             raise SlanError(
@@ -49,41 +64,59 @@ class StayTable:
         unknown = np.full(len(pairs), NEVER)
         return cls(patient, name, unknown, unknown), owner.astype(np.int32)
 
+    @property
+    def has_starts(self) -> bool:
+        """Whether it gives every stay's start."""
+        return bool((self.start != NEVER).all())
+
+    def movements(self) -> list[Movement]:
+        """Each row as the fact that a store keeps."""
+        by_name = self.named and goes_by_name(self.clock, self.has_starts, has_names=True)
+        kind = Move.LISTED_BY_NAME if by_name else Move.LISTED
+        starts = np.where(self.start == NEVER, -NEVER, self.start).tolist()
+        rows = zip(starts, self.name, self.end.tolist(), strict=True)
+        return [Movement(kind, start, name, until=end) for start, name, end in rows]
+
     def assign(self, rows: Observations, clock: Clock) -> np.ndarray:
-        """Each row's stay, or −1: by patient and time if the starts allow it, else by name."""
+        """Each row's stay, or −1. One that goes by time gets the last stay to begin before it."""
         if self.clock and clock is not Clock.ELAPSED:
             clock.shared_with(self.clock, f"The measurements and {self.source}")
-        named = bool((self.name != "").all() and (rows.stay != "").all())
-        timed = self.clock is clock and (self.start != NEVER).all()
-        # Elapsed times in rows that name their stay may well restart with each stay.
-        if not timed or (named and clock is Clock.ELAPSED):
+        has_names = bool((self.name != "").all() and (rows.stay != "").all())
+        if goes_by_name(clock, self.clock is clock and self.has_starts, has_names):
             return find_stays(self.patient, self.name, rows.patient, rows.stay, str(rows.file[0]))
 
+        self.require_no_overlap()
         patient, names = pd.factorize(self.patient)
-        order = sort_order(patient, self.start)
-        follows = patient[order][1:] == patient[order][:-1]
-        start, end = self.start[order], self.end[order]
-        overlaps = follows & (
-            (start[1:] == start[:-1]) | ((start[1:] < end[:-1]) & (end[:-1] != NEVER))
-        )
-        if overlaps.any():
-            twice = self.patient[order][np.argmax(overlaps)]
-            raise SlanError(f"{self.source}: two stays of patient {twice} overlap; correct them.")
         whose = pd.Index(names).get_indexer(rows.patient.categories)[rows.patient.codes]
-        several = np.bincount(patient)[whose] > 1
-        if (unplaced := (rows.time == NEVER) & several & (whose >= 0)).any():
+        has_several = (np.bincount(patient)[whose] > 1) & (whose >= 0)
+        unplaced = (rows.time == NEVER) & has_several
+        if unplaced.any():
             raise SlanError(
-                f"{rows.where(int(unplaced.argmax()))}: the row has no time, and its "
-                "patient has several stays."
+                f"{rows.where(int(unplaced.argmax()))}: the row has no time, and its patient has "
+                "several stays."
             )
-        stay = order[count_up_to(patient[order], start, whose, rows.time) - 1]
+        order = sort_order(patient, self.start)
+        stay = order[count_up_to(patient[order], self.start[order], whose, rows.time) - 1]
         return np.where(patient[stay] == whose, stay, -1).astype(np.int32)
 
-    def stays(self, start: np.ndarray) -> Stays:
-        length = np.where(
-            self.end == NEVER, NEVER, self.end - np.where(self.start == NEVER, start, self.start)
-        )
-        return Stays(self.patient, self.name, start, length)
+    def require_no_overlap(self) -> None:
+        """Refuse a table in which one patient is in two stays at once."""
+        patient, _ = pd.factorize(self.patient)
+        order = sort_order(patient, self.start)
+        earlier = order[:-1]
+        later = order[1:]
+        starts_within = (self.start[later] < self.end[earlier]) & (self.end[earlier] != NEVER)
+        starts_together = self.start[later] == self.start[earlier]
+        overlaps = (patient[later] == patient[earlier]) & (starts_together | starts_within)
+        if overlaps.any():
+            twice = self.patient[later[overlaps.argmax()]]
+            raise SlanError(f"{self.source}: two stays of patient {twice} overlap; correct them.")
+
+    def stays(self, hour_zero: np.ndarray) -> Stays:
+        """As a cohort holds them, once each one's hour 0 is known."""
+        start = np.where(self.start == NEVER, hour_zero, self.start)
+        length = np.where(self.end == NEVER, NEVER, self.end - start)
+        return Stays(self.patient, self.name, hour_zero, length)
 
 
 def find_stays(
@@ -116,35 +149,32 @@ def find_stays(
     return index.get_indexer(patient.categories)[patient.codes].astype(np.int32)
 
 
-def read_stay_table(
-    sheet: Sheet, features: list[str], mapper: SensorMapper, *, guess: bool = True
-) -> StayTable:
+def read_stay_table(sheet: Sheet, features: list[str], mapper: SensorMapper) -> StayTable:
+    """A sheet with a row per stay, whose static features are in the columns `features`."""
     if not len(sheet) or not {"patient", "stay"} & sheet.roles.keys():
         raise SlanError(f"{sheet.name}: a stays table needs a patient column and a row per stay.")
     sheet = sheet[~sheet.frame.duplicated().to_numpy()]
-    (start, start_clock), (end, end_clock) = (
-        column_parsing.times(sheet, role, guess=guess) for role in ("start", "end")
-    )
-    clock = column_parsing.common_clock(f"{sheet.name}: start and end", start_clock, end_clock)
+    start, start_clock = column_parsing.times(sheet, "start")
+    end, end_clock = column_parsing.times(sheet, "end")
+    clock = common_clock(f"{sheet.name}: start and end", start_clock, end_clock)
     if start_clock:
         column_parsing.require(sheet, start != NEVER, "start")
         column_parsing.require(sheet, end > start, "end that is after its start")
     rows = blank_rows(sheet).replace(time=np.arange(len(sheet)))
-    patient, name = np.asarray(rows.patient, object), np.asarray(rows.stay, object)
-    twice = pd.MultiIndex.from_arrays([patient, name]).duplicated() & (
-        (name != "") | (start == NEVER)
-    )
+    patient = np.asarray(rows.patient, object)
+    name = np.asarray(rows.stay, object)
+    repeated = pd.MultiIndex.from_arrays([patient, name]).duplicated()
+    twice = repeated & ((name != "") | (start == NEVER))
     column_parsing.require(sheet, ~twice, "stay id or start that tells it from an earlier row")
-    name = numbered(patient, name, start)
     return StayTable(
         patient,
-        name,
+        numbered(patient, name, start),
         start,
         end,
         clock,
-        melt(sheet, rows, features, mapper),
-        sheet.name,
-        "stay" in sheet.roles,
+        static=melt(sheet, rows, features, mapper),
+        source=sheet.name,
+        named="stay" in sheet.roles,
     )
 
 
@@ -156,7 +186,7 @@ def numbered(patient: np.ndarray, name: np.ndarray, start: np.ndarray) -> np.nda
 
 
 def with_patients(rows: Observations, patient_of: Callable[[str], str | None]) -> Observations:
-    """Where a stay's id stands in for a missing patient column, the patient whose stay it is."""
+    """The rows with their real patient, where a stay's id stood in for a missing patient column."""
     codes, pairs = column_parsing.combinations(rows.patient, rows.stay)
-    names = [(patient == stay and patient_of(stay)) or patient for patient, stay in pairs]
+    names = [(patient_of(stay) if patient == stay else None) or patient for patient, stay in pairs]
     return rows.replace(patient=column_parsing.categorical(codes, names))

@@ -1,0 +1,167 @@
+"""Who is in the store and which stays they have had: the rules, applied to the stored facts."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import msgspec
+
+from ..clock import NEVER, common_clock
+from ..errors import SlanError
+from ..facts import Identifier
+from ..ingest_report import listing
+from ..rules import stays
+from ..rules.identity import Patients, display_names, most_specific
+from ..rules.site import Site
+from ..store.charts import Chart
+from ..store.observations import Extent
+from ..store.stays import StoredStay
+from ..store.store import Store
+
+
+class Census:
+    """Its methods run inside their caller's transaction. A `patient` is an owning chart's id."""
+
+    def __init__(self, store: Store, site: Site | None) -> None:
+        """A `site` becomes the store's own. With None, the one that it has goes on."""
+        self.store = store
+        with store.transaction(writing=False):
+            stored_site = store.site()
+            is_outdated = store.stays_outdated()
+        self.site = site or stored_site or Site()
+        self.site_changed = stored_site not in (None, self.site)
+        if is_outdated or (site and site != stored_site):
+            with store.transaction():
+                self._work_out_everyone()
+                store.mark_stays_current(site or stored_site)
+
+    def find(self, name: str) -> int | None:
+        """The patient with this number, or with this whole identifier where several have it."""
+        number = name.partition("^^^")[0]
+        charts = self.store.charts.numbered(name)
+        if not charts and number != name:
+            charts = [c for c in self.store.charts.numbered(number) if str(c.identifier) == name]
+        patients = {chart.owner for chart in charts}
+        if len(patients) > 1:
+            patients = self._likeliest(patients, number)
+        if len(patients) > 1:
+            names = listing(str(self._identifier(patient)) for patient in patients)
+            raise SlanError(f"Several patients have the number {name}; name one of: {names}.")
+        return next(iter(patients), None)
+
+    def name(self, patient: int) -> str:
+        """The patient's number, or whole identifier if another who has had a stay shares it."""
+        number = self.store.charts[patient].identifier.value
+        namesakes = [
+            chart.id
+            for chart in self.store.charts.numbered(number)
+            if chart.id == chart.owner != patient and self.store.stays.of_patient(chart.id)
+        ]
+        if not namesakes:
+            return number
+        return display_names(list(map(self._identifier, [patient, *namesakes])))[
+            self._identifier(patient)
+        ]
+
+    def regroup(self, chart: int, speaking: Iterable[Identifier] = ()) -> set[int]:
+        """Work out anew which of the charts around this one are one patient.
+
+        An identifier in `speaking` must not be ambiguous. Returns the patients that have changed.
+        """
+        charts = self.store.charts.connected_to(chart)
+        by_identifier = {each.identifier: each for each in charts}
+        admitted = sorted(
+            (each.admission_order, each.identifier) for each in charts if each.admission_order
+        )
+        merges = [stored.merge for stored in self.store.charts.merges_among(charts)]
+        patients = Patients(by_identifier, [each for _, each in admitted], merges, self.site)
+        for identifier in by_identifier.keys() & set(speaking):
+            patients.require_unambiguous(identifier)
+
+        changed = set()
+        for each in charts:
+            owner = by_identifier[patients.patient(each.identifier)]
+            if owner.id != each.owner:
+                self._join(each, owner)
+                changed |= {each.owner, owner.id}
+        for patient in changed:
+            self.outdate(patient)
+        return changed
+
+    def outdate(self, patient: int) -> None:
+        """Mark the patient's cached steps as outdated, so that they are replayed."""
+        for stay in self.store.stays.of_patient(patient):
+            stay.model = None
+            self.store.stays.save(stay)
+
+    def work_out_stays(self, patient: int) -> list[StoredStay]:
+        """Make the stored stays those that the facts give. One that is the same keeps its cache."""
+        stored = {_key(stay): stay for stay in self.store.stays.of_patient(patient)}
+        demographics = self.store.movements.demographics(patient)
+        for stay in self._stays_by_rule(patient):
+            features = msgspec.msgpack.encode(stays.features_of(stay, demographics, self.site))
+            before = stored.pop(_key(stay), None) or StoredStay("", chart=patient)
+            after = dataclasses.replace(before, **vars(stay), features=features)
+            if (after.until, after.features) != (before.until, before.features):
+                after.model = None
+            if after != before:
+                self.store.stays.save(after)
+        for stay in stored.values():
+            self.store.stays.remove(stay)
+        return self.store.stays.of_patient(patient)
+
+    def extent(self, stay: StoredStay) -> Extent:
+        """The times of the stay's first and last observations, and their number."""
+        by_visit = self.store.observations.extents(stay.chart, stay.since, stay.until)
+        parts = [extent for visit, extent in by_visit.items() if stay.answers_to(visit)]
+        firsts, lasts, totals = zip(*parts or [Extent(None, None, 0)], strict=True)
+        return Extent(min(firsts), max(lasts), sum(totals))
+
+    def _stays_by_rule(self, patient: int) -> list[stays.Stay]:
+        charts = self.store.charts.of_patient(patient)
+        if not charts:  # The chart is now part of another patient.
+            return []
+        movements = self.store.movements.of_patient(patient)
+        number = self.store.charts[patient].identifier.value
+        found = stays.admitted_stays(number, movements, self.site)
+        if any(chart.from_files for chart in charts):
+            for period in stays.unadmitted_periods(movements, list(found)):
+                span = patient, period.since, period.until
+                visits = self.store.observations.extents(*span) | self.store.untimed.extents(*span)
+                found += stays.implied_stays(period, visits.keys())
+        return found
+
+    def _work_out_everyone(self) -> None:
+        patients = {chart.id for chart in self.store.charts.all_owners()}
+        for chart in self.store.charts.all_owners():
+            if not chart.closed:
+                patients |= self.regroup(chart.id)
+        for patient in patients:
+            self.work_out_stays(patient)
+
+    def _join(self, chart: Chart, owner: Chart) -> None:
+        what = f"The stored and the new times of patient {owner.identifier.value}"
+        clock = common_clock(what, self.store.charts[owner.id].clock, chart.clock)
+        self.store.charts.set_owner(chart.id, owner.id)
+        if clock:
+            self.store.charts.set_clock(owner.id, clock)
+
+    def _identifier(self, patient: int) -> Identifier:
+        number = self.store.charts[patient].identifier.value
+        identifiers = (chart.identifier for chart in self.store.charts.of_patient(patient))
+        return most_specific(each for each in identifiers if each.value == number)
+
+    def _likeliest(self, patients: set[int], number: str) -> set[int]:
+        """Of patients who share a number: those in a stay now, and known by it, come first."""
+
+        def rank(patient: int) -> tuple[bool, bool, bool]:
+            its_stays = self.store.stays.of_patient(patient)
+            is_known_by_it = self.store.charts[patient].identifier.value == number
+            return any(stay.until == NEVER for stay in its_stays), bool(its_stays), is_known_by_it
+
+        best = max(map(rank, patients))
+        return {patient for patient in patients if rank(patient) == best}
+
+
+def _key(stay: stays.Stay) -> tuple[int, bool, bool, str]:
+    """What stays the same about a stay for as long as it holds the same observations."""
+    return stay.since, bool(stay.admitted), bool(stay.by_name), stay.name if stay.by_name else ""
