@@ -1,4 +1,4 @@
-"""Stretches of work during which Python's cycle collector must wait."""
+"""Pause Python's garbage collector."""
 
 import contextlib
 import gc
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
+    """Keep the cycle collector from running within the block."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Work on large arrays, side by side. NumPy, Arrow and onnxruntime release the interpreter."""
+"""Run work on large arrays in threads. NumPy, Arrow and onnxruntime release the GIL."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -12,13 +12,14 @@ MANY_ROWS = 200_000
 
 
 def core_count() -> int:
+    """Count the cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def parallel_map(
     work: Callable[[Part], Result], parts: Iterable[Part], *, worth: bool
 ) -> list[Result]:
-    """`work` on each part: over the cores if that is `worth` it, and else on this thread."""
+    """Apply `work` to each part: in a thread per core if `worth` is true, else in this thread."""
     if not worth:
         return list(map(work, parts))
     with ThreadPoolExecutor(core_count()) as pool:

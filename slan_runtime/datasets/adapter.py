@@ -1,4 +1,4 @@
-"""What an adapter may do. As it stands, this one passes ordinary tables through."""
+"""The base class of the adapters, which turn a published data set into ordinary tables."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,7 +19,11 @@ from ..schema.sensors import name_key
 
 
 class Adapter:
-    """It is recognised by a whole folder or by single sheets, and keeps what its labels need."""
+    """Passes ordinary tables through unchanged. A subclass handles one published layout.
+
+    A subclass recognises either a whole folder (`fills`, then `read`) or single sheets (`claims`,
+    then `measurements`). While reading, it keeps what `stays` and `labels` will need.
+    """
 
     TASKS: ClassVar[Mapping[str, str]] = {}
     """Each task's label columns, with commas between. The first task is the default."""
@@ -27,34 +31,41 @@ class Adapter:
     LIMITS: tuple[str, ...] = ()
 
     def __init__(self, site: Site, report: IngestReport, task: str | None, expected: Task | None):
-        """`task` is the user's choice, and `expected` that of the model at hand."""
-        self.site, self.report, self.chosen, self.expected = site, report, task, expected
+        """`task` is the user's choice, and `expected` the task of the model in use, if any."""
+        self.site = site
+        self.report = report
+        self.chosen = task
+        self.expected = expected
 
     @staticmethod
     def fills(folder: Path) -> bool:
+        """Whether the folder as a whole is this data set."""
         return False
 
     def read(self, folder: Path) -> Iterator[Sheet]:
-        """The measurements of a folder that it `fills`."""
+        """Yield the measurements of a folder that `fills` has recognised."""
         raise NotImplementedError
 
     @staticmethod
     def claims(sheet: Sheet) -> bool:
+        """Whether a single sheet belongs to this data set."""
         return False
 
     def measurements(self, sheets: Iterator[Sheet]) -> Iterator[Sheet]:
-        """From sheets that it `claims`."""
+        """Turn sheets that `claims` has recognised into ordinary tables of measurements."""
         return sheets
 
     def stays(self, given: Sheet | None) -> Sheet | None:
+        """Return the table of stays. `given` is the user's, if there is one."""
         return given
 
     def labels(self, given: Sheet | None, rows: Observations) -> LabelTable | None:
+        """Return the labels. `given` is the user's table, and `rows` are the measurements read."""
         return None if given is None else read_label_table(given, self.chosen, self.expected)
 
     @property
     def task(self) -> str:
-        """The name in `TASKS` that was chosen, else the model's, else the first."""
+        """The task in `TASKS` that the user chose, or else the model's, or else the first."""
         known = {name_key(name): name for name in self.TASKS}
         if self.chosen and name_key(self.chosen) not in known:
             raise SlanError(
@@ -64,12 +75,14 @@ class Adapter:
         wanted = self.chosen or (self.expected.outcome if self.expected else "")
         return known.get(name_key(wanted), next(iter(self.TASKS)))
 
-    def own_labels(self, sheet: Sheet) -> LabelTable:
+    def published_labels(self, sheet: Sheet) -> LabelTable:
+        """Read the task's labels from a sheet of the data set, with its credit and limits."""
         self.require_expected(self.task)
         table = read_label_table(sheet, self.TASKS[self.task], self.expected)
         return replace(table, outcome=self.task, credit=self.CREDIT, limits=self.LIMITS)
 
     def require_expected(self, task: str) -> None:
+        """Refuse a task that is not the model's outcome, unless the user chose it."""
         if self.expected and not self.chosen and not same_outcome(task, self.expected.outcome):
             raise SlanError(
                 f"The model predicts {self.expected.outcome}, and this data's label is {task}. If "
@@ -77,4 +90,5 @@ class Adapter:
             )
 
     def table(self, frame: pd.DataFrame, name: object) -> Sheet:
+        """Wrap a DataFrame as a sheet that messages call `name`."""
         return Sheet.of(frame, str(name), self.site)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -74,6 +74,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Yes-or-no sensors for which any value above zero means yes."""
 
     def column_types(self) -> ColumnTypes:
+        """Return the columns to read from the table, with the type of each."""
         numbers = filter(None, (_STAY_ID, self.time, self.available, *self.columns))
         return dict.fromkeys(numbers, _NUMBER) | dict.fromkeys(self.label + self.value, _CATEGORY)
 
@@ -100,6 +101,8 @@ _NO_SENSOR = -1
 
 
 class Eicu(Adapter):
+    """Reads a folder of eICU tables. eicu.toml says where each sensor is charted."""
+
     TASKS: ClassVar = {"mortality": "death", "icu-mortality": "death"}
     CREDIT = "eICU Collaborative Research Database (Pollard et al.)"
     LIMITS = (
@@ -113,7 +116,7 @@ class Eicu(Adapter):
 
     @staticmethod
     def fills(folder: Path) -> bool:
-        """Names such as lab.csv are common, so a table must also have eICU's stay column."""
+        """Recognise the tables by name and, since lab.csv is a common one, by the stay column."""
         tables = find_tables(folder, "eICU")
         measured = [name for name in map(str.lower, _DEFINITIONS.tables) if name in tables]
         if not measured:
@@ -169,7 +172,7 @@ class Eicu(Adapter):
         columns = {"death": died, "event time (min)": last_minute.where(died == 1)}
         if results := self._tables.get("apachepatientresult"):
             columns["APACHE IVa"] = patients[_STAY_ID].map(_apache_risks(results, prediction))
-        return self.own_labels(self._sheet_of_stays(columns))
+        return self.published_labels(self._sheet_of_stays(columns))
 
     def _read_patients(self, table: PublishedTable) -> pd.DataFrame:
         """The stays that have a length, with the columns died_in_unit and died_in_hospital."""
@@ -266,15 +269,24 @@ class Eicu(Adapter):
         return Sheet(frame, file, lines.to_numpy(np.int32), self.site)
 
 
-def _wide_values(block: pd.DataFrame, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+class _Values(NamedTuple):
+    """The values in a block of a table. The arrays are equally long."""
+
+    row: np.ndarray
+    sensor: np.ndarray
+    """A position in `_SENSORS`."""
+    value: np.ndarray
+
+
+def _wide_values(block: pd.DataFrame, layout: Layout) -> _Values:
     """The row, sensor and value of each filled cell in a table with a column per sensor."""
     grid = block[list(layout.columns)].to_numpy()
     row, column = np.nonzero(~np.isnan(grid))
     sensors = np.array([_SENSORS.index(name) for name in layout.columns.values()])
-    return row, sensors[column], grid[row, column]
+    return _Values(row, sensors[column], grid[row, column])
 
 
-def _long_values(block: pd.DataFrame, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _long_values(block: pd.DataFrame, layout: Layout) -> _Values:
     """The row, sensor and value of each row whose label is a sensor's. A remark's value is NaN."""
     codes, parts = column_parsing.combinations(
         *(pd.Categorical(block[name]) for name in layout.label)
@@ -292,7 +304,7 @@ def _long_values(block: pd.DataFrame, layout: Layout) -> tuple[np.ndarray, np.nd
     value[negated] *= -1
     implied = np.isin(sensor, [_SENSORS.index(name) for name in layout.implied])
     value[implied] = np.where(value[implied] > 0, 1, np.nan)
-    return row, sensor, value
+    return _Values(row, sensor, value)
 
 
 def _sensor_of(label: str, layout: Layout) -> int:

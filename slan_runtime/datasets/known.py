@@ -16,8 +16,10 @@ _ADAPTERS = (PhysioNet2012, PhysioNet2019, Mimic3, Eicu, Episodes, Meds, Gesture
 
 
 def for_folder(path: Path) -> type[Adapter] | None:
+    """Return the adapter that recognises a whole folder, if one does."""
     return next((adapter for adapter in _ADAPTERS if path.is_dir() and adapter.fills(path)), None)
 
 
 def for_sheet(sheet: Sheet) -> type[Adapter]:
+    """Return the adapter that recognises a sheet, or else the one for ordinary tables."""
     return next((adapter for adapter in _ADAPTERS if adapter.claims(sheet)), Adapter)

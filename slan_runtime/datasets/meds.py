@@ -17,12 +17,13 @@ from ..readers.tables.observations import Observations, identifiers
 from ..readers.tables.sheets import Sheet
 from .adapter import Adapter
 
-_BIRTH, _SPLITS = "MEDS_BIRTH", Path("metadata", "subject_splits.parquet")
+_BIRTH = "MEDS_BIRTH"
+_SPLITS = Path("metadata", "subject_splits.parquet")
 _YEAR = 365.25 * 24 * HOUR
 
 
 class Meds(Adapter):
-    """MEDS has no stays. The site file may name the events that bound them."""
+    """Reads MEDS events. MEDS has no stays, so the site file may name events that bound them."""
 
     _subjects: tuple[pd.DataFrame, ...] = ()
     _stays: tuple[pd.DataFrame, ...] = ()
@@ -30,9 +31,11 @@ class Meds(Adapter):
 
     @staticmethod
     def fills(folder: Path) -> bool:
+        """Recognise a MEDS root by its metadata folder and its Parquet shards."""
         return (folder / "metadata").is_dir() and any(folder.glob("data/**/*.parquet"))
 
     def read(self, folder: Path) -> Iterator[Sheet]:
+        """Yield the timed events of each shard."""
         if (folder / _SPLITS).exists():
             self._splits = next(self._sheets(folder / _SPLITS))
         for shard in self._sheets(folder / "data"):
@@ -42,19 +45,22 @@ class Meds(Adapter):
 
     @staticmethod
     def claims(sheet: Sheet) -> bool:
-        columns = {"subject_id", "time", "code", "numeric_value"} <= set(sheet.frame)
-        return columns and sheet.name.endswith(".parquet")
+        """Recognise a single shard by its columns."""
+        has_columns = {"subject_id", "time", "code", "numeric_value"} <= set(sheet.frame)
+        return has_columns and sheet.name.endswith(".parquet")
 
     def measurements(self, sheets: Iterator[Sheet]) -> Iterator[Sheet]:
+        """Yield the timed events of each shard."""
         return map(self._events, sheets)
 
     def stays(self, given: Sheet | None) -> Sheet:
-        """With each subject's timeless facts, and the age at the start."""
+        """Return the stays, with each subject's static features and age at the start."""
         sheet = self.table(pd.concat(self._stays), "The MEDS stays") if given is None else given
         if not len(sheet):
             raise SlanError("No event starts a stay; correct [stays] in the --site file.")
         facts = pd.concat(self._subjects).reindex(np.asarray(identifiers(sheet)[0]))
-        birth, (start, clock) = facts.pop(_BIRTH), column_parsing.times(sheet, "start")
+        birth = facts.pop(_BIRTH)
+        start, clock = column_parsing.times(sheet, "start")
         if clock not in (None, Clock.ELAPSED) and birth.notna().any():
             born = (birth - pd.Timestamp(0)) / pd.Timedelta(milliseconds=1)
             facts["Age"] = (start - born) // _YEAR
@@ -62,6 +68,7 @@ class Meds(Adapter):
         return sheet.holding(pd.concat([sheet.frame, new], axis=1))
 
     def labels(self, given: Sheet | None, rows: Observations) -> LabelTable | None:
+        """Read the user's labels, and add the data set's splits if they state none."""
         if given is not None:
             given = given.holding(given.frame.dropna(axis=1, how="all"))
             if self._splits is not None and "split" not in given.roles:
@@ -74,36 +81,44 @@ class Meds(Adapter):
         return read_sheets(read_files([path]), self.site, self.report)
 
     def _events(self, shard: Sheet) -> Sheet:
+        """Return a shard's timed events, and keep its static features, births and stays."""
         given = shard.frame.reindex(columns=["time", "code", "numeric_value", "text_value", "unit"])
         frame = given.assign(patient=identifiers(shard)[0])
         if frame["time"].dtype.kind != "M":
             raise SlanError(f"{shard.name}: in MEDS data, the column time holds timestamps.")
         text = frame["text_value"].astype("category")
-        bare = frame["numeric_value"].isna() & text.isna()
-        born, timeless = (frame["code"] == _BIRTH).to_numpy(), frame["time"].isna().to_numpy()
-        births = frame[born].groupby("patient", observed=True)["time"].min().rename(_BIRTH)
-        self._subjects += (pd.concat([_facts(frame[timeless & ~born]), births], axis=1),)
+        has_no_value = frame["numeric_value"].isna() & text.isna()
+        is_birth = (frame["code"] == _BIRTH).to_numpy()
+        is_timeless = frame["time"].isna().to_numpy()
+        births = frame[is_birth].groupby("patient", observed=True)["time"].min().rename(_BIRTH)
+        features = _static_features(frame[is_timeless & ~is_birth])
+        self._subjects += (pd.concat([features, births], axis=1),)
 
-        words = text.cat.set_categories([*{*text.cat.categories, RECORDED}]).mask(bare, RECORDED)
-        timed = shard.holding(frame.assign(text_value=words))[~timeless & ~born]
-        self._stays += (self._bounds(timed.frame),)
+        text = text.cat.set_categories([*{*text.cat.categories, RECORDED}])
+        frame = frame.assign(text_value=text.mask(has_no_value, RECORDED))
+        timed = shard.holding(frame)[~is_timeless & ~is_birth]
+        self._stays += (self._find_stays(timed.frame),)
         return timed
 
-    def _bounds(self, events: pd.DataFrame) -> pd.DataFrame:
-        """What follows the first // of a starting code, such as the unit, is a static feature."""
-        if not (bounds := self.site.stays):
+    def _find_stays(self, events: pd.DataFrame) -> pd.DataFrame:
+        """Pair the events that start and end stays. Without such events, a subject has one stay.
+
+        What follows the first // of a starting code, such as the unit, is a static feature.
+        """
+        bounds = self.site.stays
+        if not bounds:
             first = events.groupby("patient", observed=True)["time"].min()
             return first.rename("start").reset_index().astype({"patient": "str"})
 
-        def named(code: str) -> pd.DataFrame:
+        def events_with(code: str) -> pd.DataFrame:
             chosen = events[events["code"].str.startswith(f"{code}//") | (events["code"] == code)]
             return chosen.astype({"patient": "str", "code": "str"}).sort_values("time")
 
-        starts = named(bounds.start).drop_duplicates(["patient", "time"])
-        detail = {bounds.start: starts["code"].str.slice(len(bounds.start) + 2)}
+        starts = events_with(bounds.start).drop_duplicates(["patient", "time"])
+        detail = {bounds.start: starts["code"].str.slice(len(f"{bounds.start}//"))}
         stays = pd.merge_asof(
             starts[["patient"]].assign(start=starts["time"], **detail),
-            named(bounds.end)[["patient", "time"]].rename(columns={"time": "end"}),
+            events_with(bounds.end)[["patient", "time"]].rename(columns={"time": "end"}),
             left_on="start",
             right_on="end",
             by="patient",
@@ -114,15 +129,19 @@ class Meds(Adapter):
         return stays.assign(end=stays["end"].mask(stays["end"] > following, following))
 
 
-def _facts(timeless: pd.DataFrame) -> pd.DataFrame:
-    """A column per name, where GENDER//F is the GENDER F. A subject's rival values give none."""
+def _static_features(timeless: pd.DataFrame) -> pd.DataFrame:
+    """Pivot events without a time into a column per name: GENDER//F is the GENDER F.
+
+    A subject who has two different values for a name gets neither.
+    """
     rows = set()
-    for patient, code, number, text in timeless[
-        ["patient", "code", "numeric_value", "text_value"]
-    ].itertuples(index=False):
+    events = timeless[["patient", "code", "numeric_value", "text_value"]]
+    for patient, code, number, text in events.itertuples(index=False):
+        name = code
         value = number if pd.notna(number) else text
-        name, _, detail = (code, "", value) if pd.notna(value) else code.partition("//")
-        rows.add((patient, name, RECORDED if detail == "" else str(detail)))
+        if pd.isna(value):
+            name, _, value = code.partition("//")
+        rows.add((patient, name, RECORDED if value == "" else str(value)))
     facts = pd.DataFrame(sorted(rows), columns=["patient", "name", "value"])
-    alone = facts.drop_duplicates(["patient", "name"], keep=False)
-    return alone.pivot(index="patient", columns="name", values="value")
+    unambiguous = facts.drop_duplicates(["patient", "name"], keep=False)
+    return unambiguous.pivot(index="patient", columns="name", values="value")

@@ -19,34 +19,50 @@ from . import mimic3_variables as variables
 from .adapter import Adapter
 from .published_tables import ColumnTypes, PublishedTable, find_tables, in_batches
 
-_NEEDED = ("ICUSTAYS", "ADMISSIONS", "PATIENTS", "CHARTEVENTS")
-_DATES = ("intime", "outtime", "dob", "deathtime", "charttime", "storetime")
-_WHOLE = ("subject_id", "hadm_id", "icustay_id", "itemid", "error", "hospital_expire_flag")
-_EVENT = ("hadm_id", "itemid", "charttime", "value")
+_NEEDED_TABLES = ("ICUSTAYS", "ADMISSIONS", "PATIENTS", "CHARTEVENTS")
+_DATE_COLUMNS = ("intime", "outtime", "dob", "deathtime", "charttime", "storetime")
+_INTEGER_COLUMNS = (
+    "subject_id",
+    "hadm_id",
+    "icustay_id",
+    "itemid",
+    "error",
+    "hospital_expire_flag",
+)
+_EVENT_COLUMNS = {
+    "CHARTEVENTS": ("hadm_id", "itemid", "charttime", "value", "storetime", "error"),
+    "LABEVENTS": ("hadm_id", "itemid", "charttime", "value"),
+}
 _UNUSED = "of other items, stays or hours than the task's"
 
 
 class Mimic3(Adapter):
-    CREDIT, LIMITS = variables.CREDIT, variables.LIMITS
+    """Reads a folder of MIMIC-III tables, and selects the stays as the benchmarks do."""
+
+    CREDIT = variables.CREDIT
+    LIMITS = variables.LIMITS
 
     @property
     def TASKS(self) -> dict[str, str]:  # type: ignore[override]
-        return {"mortality": "death", "icd9-groups": ",".join(variables.definitions()["groups"])}
+        """Each task's label columns. It is a property so that mimic3.toml loads only when used."""
+        return {"mortality": "death", "icd9-groups": ",".join(variables.definitions().groups)}
 
     @staticmethod
     def fills(folder: Path) -> bool:
-        return _tables(folder).keys() >= set(_NEEDED)
+        """Recognise the database by the names of its tables."""
+        return _tables(folder).keys() >= set(_NEEDED_TABLES)
 
     def read(self, folder: Path) -> Iterator[Sheet]:
-        """Events are read a block at a time, and only the task's few are kept."""
+        """Read the events a block at a time, keeping only those that the task uses."""
         self._files = _tables(folder)
         self._cohort = self._choose_stays(folder)
-        for name, more in (("CHARTEVENTS", ("storetime", "error")), ("LABEVENTS", ())):
+        for name, columns in _EVENT_COLUMNS.items():
             if table := self._files.get(name):
-                for events in in_batches(self._blocks(table, (*_EVENT, *more))):
+                for events in in_batches(self._blocks(table, columns)):
                     yield self._measurements(events, str(table.path))
 
     def labels(self, given: Sheet | None, rows: Observations) -> LabelTable | None:
+        """Label each stay with death in hospital, or with its groups of diagnoses."""
         if given is not None:
             return super().labels(given, rows)
         stays = self._cohort
@@ -57,22 +73,25 @@ class Mimic3(Adapter):
         elif "DIAGNOSES_ICD" not in self._files:
             raise SlanError("The task icd9-groups needs DIAGNOSES_ICD beside the other tables.")
         else:
-            codes = _whole(self._files["DIAGNOSES_ICD"], "hadm_id", "icd9_code").dropna()
-            for name, (first, last) in variables.definitions()["groups"].items():
-                found = codes["icd9_code"].str[:3].between(first, last)
-                frame[name] = found.groupby(codes["hadm_id"]).any().astype(float)
+            codes = _read_columns(self._files["DIAGNOSES_ICD"], "hadm_id", "icd9_code").dropna()
+            for name, (first, last) in variables.definitions().groups.items():
+                in_group = codes["icd9_code"].str[:3].between(first, last)
+                frame[name] = in_group.groupby(codes["hadm_id"]).any().astype(float)
         source = self._files["ADMISSIONS"].path
-        table = self.own_labels(self.table(frame.reset_index(drop=True), source))
+        table = self.published_labels(self.table(frame.reset_index(drop=True), source))
         return replace(table, followed=variables.WINDOW, outliers=variables.OUTLIERS)
 
     def _choose_stays(self, folder: Path) -> pd.DataFrame:
-        """Indexed by admission."""
+        """Select the ICU stays that the benchmarks use, indexed by hospital admission."""
         files = self._files
         places = ("first_careunit", "last_careunit", "first_wardid", "last_wardid")
+        ids = ("subject_id", "hadm_id", "icustay_id")
         stays = (
-            _whole(files["ICUSTAYS"], *_WHOLE[:3], "intime", "outtime", *places)
-            .merge(_whole(files["PATIENTS"], "subject_id", "dob"))
-            .merge(_whole(files["ADMISSIONS"], "hadm_id", "deathtime", "hospital_expire_flag"))
+            _read_columns(files["ICUSTAYS"], *ids, "intime", "outtime", *places)
+            .merge(_read_columns(files["PATIENTS"], "subject_id", "dob"))
+            .merge(
+                _read_columns(files["ADMISSIONS"], "hadm_id", "deathtime", "hospital_expire_flag")
+            )
         )
         chosen = stays[
             ~stays["hadm_id"].duplicated(keep=False)
@@ -95,7 +114,7 @@ class Mimic3(Adapter):
             wanted = pa.compute.indices_nonzero(pa.compute.is_in(block["itemid"], items))
             frame = block.take(wanted).to_pandas().set_axis(line + wanted.to_numpy())
             start = self._cohort["intime"].reindex(frame["hadm_id"]).to_numpy()
-            for column in frame.columns.intersection(_DATES):
+            for column in frame.columns.intersection(_DATE_COLUMNS):
                 frame[column] = _hours(frame[column] - start)
             frame = frame[frame["charttime"].between(0, variables.WINDOW / HOUR)]
             self.report.read += len(block) - len(frame)
@@ -103,17 +122,19 @@ class Mimic3(Adapter):
             yield frame
 
     def _measurements(self, events: pd.DataFrame, name: str) -> Sheet:
-        stays, items = self._cohort.loc[events["hadm_id"]], _items().loc[events["itemid"]]
+        """Turn events from `_blocks` into an ordinary long table."""
+        stays = self._cohort.loc[events["hadm_id"]]
+        items = _items().loc[events["itemid"]]
         sensor = items["sensor"].astype("category").array
-        codes, pairs = column_parsing.combinations(
-            sensor, events["value"].fillna("").astype("category").array
-        )
+        cells = events["value"].fillna("").astype("category").array
+        codes, pairs = column_parsing.combinations(sensor, cells)
+        values = [variables.plain_value(*pair) for pair in pairs]
         frame = {
             "patient": stays["subject_id"].array,
             "stay": stays["icustay_id"].array,
             "elapsed (h)": events["charttime"].array,
             "sensor": sensor,
-            "value": column_parsing.categorical(codes, [variables.value(*pair) for pair in pairs]),
+            "value": column_parsing.categorical(codes, values),
             "unit": items["unit"].astype("category").array,
         }
         if "storetime" in events:
@@ -134,17 +155,19 @@ def _items() -> pd.DataFrame:
     """The sensor and unit of each ITEMID."""
     rows = {
         item: (sensor, unit)
-        for sensor, variable in variables.definitions()["variables"].items()
-        for unit, items in variable["items"].items()
+        for sensor, variable in variables.definitions().variables.items()
+        for unit, items in variable.items.items()
         for item in items
     }
     return pd.DataFrame.from_dict(rows, "index", columns=["sensor", "unit"])
 
 
-def _whole(table: PublishedTable, *columns: str) -> pd.DataFrame:
+def _read_columns(table: PublishedTable, *columns: str) -> pd.DataFrame:
     return table.whole(_types(columns))
 
 
 def _types(columns: Sequence[str]) -> ColumnTypes:
-    kinds = dict.fromkeys(_DATES, pa.timestamp("s")) | dict.fromkeys(_WHOLE, pa.int64())
+    kinds = dict.fromkeys(_DATE_COLUMNS, pa.timestamp("s")) | dict.fromkeys(
+        _INTEGER_COLUMNS, pa.int64()
+    )
     return {column: kinds.get(column, pa.string()) for column in columns}

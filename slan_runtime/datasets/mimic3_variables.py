@@ -1,11 +1,12 @@
-"""What MIMIC-III's tables and its benchmarks' episodes share: the variables and their words."""
+"""The benchmark variables of MIMIC-III, shared by the adapters for its tables and episodes."""
 
 import functools
 import math
 import re
-import tomllib
 from importlib.resources import files
 from typing import Any
+
+import msgspec
 
 from ..clock import HOUR
 from ..parsing.numbers import number, word
@@ -21,17 +22,40 @@ OUTLIERS = 0.00008
 _NUMBERED = re.compile(r"(\d)(?:\.0)? [A-Za-z]")
 
 
+class Variable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Where and how one of the 17 variables is charted."""
+
+    column: str
+    """Its column in an episode's time series."""
+    items: dict[str, tuple[int, ...]]
+    """Its ITEMIDs, by their unit. The first unit is that of the episodes."""
+    words: dict[str, int] = {}
+    """The score of a text that starts with each of these."""
+
+
+class Definitions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of mimic3.toml."""
+
+    variables: dict[str, Variable]
+    groups: dict[str, tuple[str, str]]
+    """The first and the last ICD-9 code of each group of diagnoses, cut to three characters."""
+
+
 @functools.cache
-def definitions() -> dict[str, Any]:
-    return tomllib.loads((files(__package__) / "mimic3.toml").read_text("utf-8"))
+def definitions() -> Definitions:
+    """Load mimic3.toml."""
+    return msgspec.toml.decode((files(__package__) / "mimic3.toml").read_bytes(), type=Definitions)
 
 
-def value(sensor: str, cell: Any) -> str:
-    """A cell as a plain number, nothing, or a remark. A score may be "3 To speech" or a word."""
-    text, words = word(cell), definitions()["variables"][sensor].get("words", {})
-    if words and (numbered := _NUMBERED.match(text)):
+def plain_value(sensor: str, cell: Any) -> str:
+    """Rewrite a cell as a number, an empty text or "remark". "3 To speech" gives the score 3."""
+    text = word(cell)
+    scores = definitions().variables[sensor].words
+    if scores and (numbered := _NUMBERED.match(text)):
         return numbered[1]
-    meanings = (score for start, score in words.items() if text.casefold().startswith(start))
-    given, remark = number(next(meanings, text))
+    matches = (score for start, score in scores.items() if text.casefold().startswith(start))
+    value, remark = number(next(matches, text))
+    if math.isfinite(value):
+        return f"{value:.7e}"
     # Among millions of rows some hold anything, and a remark with digits would stop the reading.
-    return f"{given:.7e}" if math.isfinite(given) else remark and "remark"
+    return "remark" if remark else ""

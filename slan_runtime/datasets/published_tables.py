@@ -30,7 +30,7 @@ class PublishedTable:
     """The database's name, for messages."""
 
     def header(self) -> dict[str, str]:
-        """Each column's plain lower-case name, and how the file spells it."""
+        """Map each column's lower-case name to its spelling in the file."""
         try:
             with self._open() as stream:
                 top = stream.read(_HEADER_BYTES).decode("utf-8-sig", "replace")
@@ -82,7 +82,7 @@ class PublishedTable:
 
 
 def find_tables(folder: Path, database: str) -> dict[str, PublishedTable]:
-    """A folder's tables by their names in lower case. An unpacked file wins over its archive."""
+    """Find a folder's tables, keyed by lower-case name. An unpacked file wins over its archive."""
     files = sorted(folder.glob("*"))
     return {
         path.name.lower().removesuffix(ending): PublishedTable(path, database)

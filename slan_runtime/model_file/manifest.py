@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,12 +16,26 @@ from .card import Card
 FORMAT = 2
 SCATTER = "scatter"
 """The input for `Merged.scatter`. It is declared as a state whose successor is zero."""
-FORMAT_KEY, MANIFEST_KEY, DIGEST_KEY = "slan.format", "slan.manifest", "slan.digest"
+FORMAT_KEY = "slan.format"
+MANIFEST_KEY = "slan.manifest"
+DIGEST_KEY = "slan.digest"
 UNSEALED = "sha256:" + "0" * 64
 _DIGEST = re.compile(rb"slan\.digest\x12\x47(sha256:[0-9a-f]{64})")
 
-StepInputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Values, mask, dt, static features and scatter."""
+
+class StepInputs(NamedTuple):
+    """What the graph takes for one step of a batch of stays, apart from their state."""
+
+    values: np.ndarray
+    """[batch, sensors] float32, each in its sensor's unit."""
+    mask: np.ndarray
+    """[batch, sensors] bool: which sensors were measured."""
+    dt: np.ndarray
+    """[batch] float32 hours since the previous step."""
+    static: np.ndarray
+    """[batch, static features] float32, NaN where unknown."""
+    scatter: np.ndarray
+    """[batch, sensors] float32; see `Merged.scatter`."""
 
 
 class EmbeddedStay(msgspec.Struct, frozen=True):
@@ -33,13 +48,21 @@ class EmbeddedStay(msgspec.Struct, frozen=True):
     risk: list[list[float]]
 
     def steps(self) -> Iterator[StepInputs]:
-        """Each for a batch of one."""
-        for given in zip(self.values, self.dt, self.static, strict=True):
-            values, dt, static = (np.array([part], np.float32) for part in given)
-            yield values, ~np.isnan(values), dt, static, np.zeros_like(values)
+        """Yield the inputs of each step, as a batch of one stay."""
+        for step_values, dt, static in zip(self.values, self.dt, self.static, strict=True):
+            values = np.array([step_values], np.float32)
+            yield StepInputs(
+                values=values,
+                mask=~np.isnan(values),
+                dt=np.array([dt], np.float32),
+                static=np.array([static], np.float32),
+                scatter=np.zeros_like(values),
+            )
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """The description of a model that its file carries as ONNX metadata."""
+
     card: Card
     outputs: tuple[str, ...]
     """The names of the columns of `risk` and `logit`."""
@@ -48,12 +71,13 @@ class Manifest(msgspec.Struct, frozen=True):
     check: EmbeddedStay
 
     def metadata(self) -> dict[str, str]:
-        """The ONNX metadata of a file that is yet to be sealed."""
+        """Return the ONNX metadata for a file, with a blank digest for `seal` to fill in."""
         manifest = msgspec.json.encode(self).decode()
         return {FORMAT_KEY: str(FORMAT), MANIFEST_KEY: manifest, DIGEST_KEY: UNSEALED}
 
     @classmethod
     def read(cls, metadata: Mapping[str, str], name: str) -> Manifest:
+        """Decode the manifest in the ONNX metadata of the file that messages call `name`."""
         if metadata.get(FORMAT_KEY) not in [str(known) for known in range(1, FORMAT + 1)]:
             raise SlanError(
                 f"{name} has format {metadata.get(FORMAT_KEY)}, and this version of slan reads "
@@ -68,13 +92,15 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def stated_digest(content: bytes, name: str) -> str:
-    if not (found := _DIGEST.search(content)):
+    """Return the digest that a model file states, without checking it."""
+    found = _DIGEST.search(content)
+    if not found:
         raise SlanError(f"{name} is not a slan model, or is cut short; copy or export it again.")
     return found[1].decode()
 
 
 def seal(content: bytes) -> bytes:
-    """The file with its digest set to the SHA-256 of itself with that digest zeroed."""
+    """Set a file's digest to the SHA-256 of the file with that digest zeroed."""
     blank = content.replace(_entry(stated_digest(content, "The model")), _entry(UNSEALED))
     return blank.replace(_entry(UNSEALED), _entry("sha256:" + hashlib.sha256(blank).hexdigest()))
 

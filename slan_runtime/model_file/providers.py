@@ -20,7 +20,7 @@ DEVICES = ("auto", "cpu", "cuda")
 
 
 def open_session(content: bytes, device: str) -> tuple[ort.InferenceSession, str]:
-    """The session, and where it runs: "cuda", "cpu", or "cpu (why not CUDA)"."""
+    """Open a session, and say where it runs: "cuda", "cpu", or "cpu (why not CUDA)"."""
     if device not in DEVICES:
         raise SlanError(f"There is no device {device!r}; choose from: {', '.join(DEVICES)}.")
     why = ""
@@ -68,12 +68,18 @@ def _require_gpu() -> None:
 def new_session(
     content: bytes, on_cuda: bool, *, capture: bool = False, profile: Path | None = None
 ) -> ort.InferenceSession:
+    """Create an onnxruntime session with one thread and no fallback to another provider.
+
+    `capture` turns on CUDA graph capture, and `profile` is the prefix of a profile to write.
+    """
     options = ort.SessionOptions()
     # A step is too small to split, so callers run batches side by side. With no pool, none spins.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
     if profile:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile)
+
     # TF32 would cost about 1e-3 a step.
     cuda = CUDA, {"use_tf32": 0, "enable_cuda_graph": int(capture)}
     return ort.InferenceSession(

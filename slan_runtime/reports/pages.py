@@ -1,7 +1,7 @@
-"""The two pages: patients' risks, and a model card."""
+"""Render the two HTML reports: patients' risks, and a model card."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -15,7 +15,7 @@ from ..scores import Scores
 from ..scoring.alerts import Level, Status
 from ..scoring.attribution import recent_hours
 from . import wording
-from .plots import Plot, around
+from .plots import Plot, padded_range
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "templates"),
@@ -29,8 +29,18 @@ _TEMPLATES.filters["short"] = "{:g}".format
 _TEMPLATES.globals.update(Plot=Plot, wording=wording)
 
 
+class _RiskLine(NamedTuple):
+    """A stretch of a risk's line. It is dotted while too few sensors have been measured."""
+
+    is_meaningful: bool
+    points: str
+
+
 def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:
-    """A section per stay: first those with a high alert or no risk, then by falling risk."""
+    """Render a section per stay: those with a high alert first, and then by falling risk.
+
+    A stay that has no risk sorts as if its risk were the highest.
+    """
     if len(scores.stays) > REPORT_STAYS:
         raise SlanError(
             f"A report holds at most {REPORT_STAYS} stays, and there are "
@@ -38,8 +48,8 @@ def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:
         )
     latest = scores.table(last=True)
     is_high = scores.risks.level[scores.latest] == Level.HIGH
-    order = np.lexsort((-latest["risk"].fillna(2).to_numpy(), ~is_high))
-    stays = [latest.iloc[row].to_dict() | _course(scores, row) for row in order]
+    order = np.lexsort((-latest["risk"].fillna(np.inf).to_numpy(), ~is_high))
+    stays = [latest.iloc[row].to_dict() | _risk_history(scores, row) for row in order]
     template = _TEMPLATES.get_template("patients.html")
     return template.render(
         card=scores.card,
@@ -47,22 +57,25 @@ def patient_page(scores: Scores, warnings: Sequence[str] = ()) -> str:
         stays=stays,
         warnings=warnings,
         recent_hours=recent_hours(scores.card),
-        report=scores.report.lines() * bool(scores.report.read),
+        ingest_lines=scores.report.lines() if scores.report.read else [],
     )
 
 
 def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
-    """From the result of `evaluate`."""
+    """Render a model card from the result of `evaluate`."""
     return _TEMPLATES.get_template("model_card.html").render(
         card=card, digest=digest, result=result
     )
 
 
-def _course(scores: Scores, stay: int) -> dict[str, Any]:
-    rows, risk = scores.risks[scores.rows_of(stay)], scores.course(stay)
+def _risk_history(scores: Scores, stay: int) -> dict[str, Any]:
+    """Gather what patients.html shows of a stay beside its latest row of scores."""
+    risk = scores.course(stay)
     if np.isnan(risk[-1]):
         return {"plot": None}
-    rows, risk = rows[~np.isnan(risk)], risk[~np.isnan(risk)]
+    has_risk = ~np.isnan(risk)
+    rows = scores.risks[scores.rows_of(stay)][has_risk]
+    risk = risk[has_risk]
     hours = rows.time / HOUR
     span = (0, max(1.02 * hours[-1], recent_hours(scores.card)))
     thresholds = [alert.threshold for alert in scores.card.calibration.alerts]
@@ -71,14 +84,18 @@ def _course(scores: Scores, stay: int) -> dict[str, Any]:
     is_meaningful = rows.status != Status.INSUFFICIENT_DATA
     starts = np.flatnonzero(run_starts(is_meaningful))
     lines = [
-        (is_meaningful[first], plot.stairs(hours[first : stop + 1], risk[first : stop + 1]))
+        _RiskLine(
+            is_meaningful[first], plot.stairs(hours[first : stop + 1], risk[first : stop + 1])
+        )
         for first, stop in zip(starts, [*starts[1:], len(risk)], strict=True)
     ]
     earlier = risk[hours <= hours[-1] - recent_hours(scores.card)]
+    in_crisis = rows.rule != ""
     return {
         "plot": plot,
         "lines": lines,
-        "crises": (hours[rows.rule != ""], risk[rows.rule != ""]),
+        "crisis_hours": hours[in_crisis],
+        "crisis_risks": risk[in_crisis],
         "earlier": earlier[-1] if len(earlier) else None,
         "drivers": [_with_plot(scores, stay, driver, span) for driver in scores.strongest(stay)],
         "changes": scores.strongest(stay, "change"),
@@ -90,16 +107,23 @@ def _course(scores: Scores, stay: int) -> dict[str, Any]:
 def _with_plot(
     scores: Scores, stay: int, driver: dict[str, Any], span: tuple[float, float]
 ) -> dict[str, Any]:
-    """The driver with its readings, and a band of what it is compared with."""
+    """Add a driver's readings, and the band of values that they are compared with."""
     index = scores.schema.names.index(driver["sensor"])
-    sensor, readings = scores.schema.inputs[index], scores.evidence.readings
+    sensor = scores.schema.inputs[index]
+    readings = scores.evidence.readings
     readings = readings[(readings.stay == stay) & (readings.sensor == index)]
     quartiles = scores.card.profiles[index].quartiles
-    band = sensor.normal or (() if sensor.categories else quartiles[::2])
+    band: tuple[float, ...] = sensor.normal or ()
+    typical = ""
+    if quartiles and not sensor.normal and not sensor.categories:
+        lower, median, upper = quartiles
+        band = (lower, upper)
+        typical = sensor.show(median)
+    plot = None if sensor.static else Plot(290, 116, span, padded_range([*readings.value, *band]))
     return driver | {
-        "plot": None if sensor.static else Plot(290, 116, span, around([*readings.value, *band])),
+        "plot": plot,
         "band": band,
-        "typical": sensor.show(quartiles[1]) if band and not sensor.normal else "",
+        "typical": typical,
         "times": readings.time / HOUR,
         "readings": readings.value,
     }

@@ -1,4 +1,4 @@
-"""Users' text, made to stay text in a terminal or a spreadsheet."""
+"""Escape users' text, so that neither a terminal nor a spreadsheet acts on it."""
 
 import re
 
@@ -7,10 +7,10 @@ _FORMULA = re.compile(r"^(\s*[=+\-@])")
 
 
 def printable(text: str) -> str:
-    """With the characters spelt out that a terminal would act on."""
+    """Replace control characters with their escape sequences."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def inert(text: str) -> str:
-    """For CSV: what a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Escape a CSV cell: text that a spreadsheet would run as a formula gets an apostrophe."""
     return _FORMULA.sub(r"'\1", printable(text))

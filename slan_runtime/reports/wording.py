@@ -1,4 +1,4 @@
-"""An evaluation's alerts and order in words, for the terminal and the model card alike."""
+"""Sentences and tables about an evaluation, shared by the terminal and the model card."""
 
 from typing import Any
 
@@ -8,32 +8,38 @@ FEW = f"* Uncertain: it rests on fewer than {FEW_EVENTS} events."
 
 
 def marked(figure: str, events: int) -> str:
-    """With the mark of the footnote `FEW`, if it rests on few events."""
+    """Add the mark of the footnote `FEW` to a figure that rests on few events."""
     return f"{figure} *" if events < FEW_EVENTS else figure
 
 
 def event_table(events: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows, from an evaluation's `by_event`."""
+    """Return the header and the rows of the table of alerts, from an evaluation's `by_event`."""
     header = ["alert", "events caught", "lead time", "hours under alert", "per 100 patient-days"]
     return header, [_event_row(alert) for alert in events["alerts"]]
 
 
 def _event_row(alert: dict[str, Any]) -> list[str]:
     events = alert["events"]
-    lead = alert["lead_hours"]
     share = alert["hours_under_alert"]
     caught = f"{alert['caught']} of {events} ({alert['caught'] / max(events, 1):.0%})"
     return [
         alert["name"],
         marked(caught, events),
-        "{1:.1f} h ({0:.1f}-{2:.1f})".format(*lead) if lead else "-",
+        _lead_time(alert["lead_hours"]),
         "-" if share is None else f"{share:.1%}",
         f"{alert['per_100_patient_days']:.1f}",
     ]
 
 
+def _lead_time(quartiles: list[float] | None) -> str:
+    if not quartiles:
+        return "-"
+    lower, median, upper = quartiles
+    return f"{median:.1f} h ({lower:.1f}-{upper:.1f})"
+
+
 def event_notes(events: dict[str, Any]) -> list[str]:
-    """How to read `event_table`, and how well an event that is near is ranked."""
+    """Explain `event_table`, and say how well the model ranks an event that is near."""
     notes = [
         f"Caught: the alert stood in the {events['notice_hours']:g} h before {events['before']}. "
         "Hours under alert are those of the stays without the outcome."
@@ -48,7 +54,7 @@ def event_notes(events: dict[str, Any]) -> list[str]:
 
 
 def order_line(order: dict[str, Any]) -> str:
-    """From an evaluation's `order`."""
+    """Say whether a crisis ever scored lower than normal readings, from an evaluation's `order`."""
     tried = f"{order['cases']} kinds of crisis on {order['stays']} stays"
     if not order["share"]:
         return f"Sicker never looked safer: of {tried}, none scored lower than normal readings."

@@ -26,13 +26,16 @@ SMALLEST = 0.0005
 
 @dataclass(frozen=True)
 class Attributions(Columns):
-    """Sorted by stay, then by falling effect. Each of the three effects is a difference in risk."""
+    """How much each input of each stay moves its risk, in three ways.
+
+    Rows are sorted by stay, then by falling `effect`. Each of the three is a difference in risk.
+    """
 
     stay: np.ndarray
     sensor: np.ndarray
     """Index into `Schema.inputs`."""
     value: np.ndarray
-    """Of the latest reading, as is `time`."""
+    """The value of the latest reading. `time` is when it was measured."""
     time: np.ndarray
     worst: np.ndarray
     """The value of the step that lay furthest outside the normal range. NaN if none did."""
@@ -45,31 +48,41 @@ class Attributions(Columns):
     """The latest risk, less what it would be had the input not moved in the `recent_hours`."""
 
     def of_stay(self, stay: int) -> Attributions:
-        return self[slice(*np.searchsorted(self.stay, [stay, stay + 1]))]
+        """Select the rows of one stay."""
+        first, stop = np.searchsorted(self.stay, [stay, stay + 1])
+        return self[first:stop]
 
     def strongest(self, by: str, raising: int, lowering: int) -> Attributions:
-        """Those that the effect named `by` shows raising the risk most, then lowering it most."""
+        """Select the `raising` rows that raise the risk most, then the `lowering` that lower it.
+
+        `by` names the column that is compared: "effect", "measuring" or "change".
+        """
         order = np.argsort(-getattr(self, by), kind="stable")
         effect = getattr(self, by)[order]
-        up, down = order[effect >= SMALLEST], order[effect <= -SMALLEST][::-1]
+        up = order[effect >= SMALLEST]
+        down = order[effect <= -SMALLEST][::-1]
         return self[np.append(up[:raising], down[:lowering])]
 
 
 def recent_hours(card: Card) -> float:
+    """Return how many hours back the `change` of an attribution looks."""
     return card.task.hours[0]
 
 
 def attribute(session: Session, evidence: Evidence, risks: np.ndarray) -> Attributions:
-    """For the leading output of each stay, whose latest `risks` are [stays, outputs]."""
-    card, (steps, readings) = session.manifest.card, evidence
-    order = sort_order(readings.stay, readings.sensor, readings.time)
-    latest = readings[order[np.roll(run_starts(readings.stay[order], readings.sensor[order]), -1)]]
-    inputs = _Inputs(steps, latest, session.schema)
-    lead = card.task.lead(risks)[latest.stay]
-    risk = risks[latest.stay, lead]
+    """Attribute each stay's latest risk to its inputs.
+
+    `risks` is [stays, outputs]. Where there are several outputs, the leading one is explained.
+    """
+    card = session.manifest.card
+    steps = evidence.steps
+    latest = _latest_readings(evidence.readings)
+    inputs = _RowsByInput(steps, latest, session.schema)
+    output = card.task.lead(risks)[latest.stay]
+    risk = risks[latest.stay, output]
 
     def risk_with(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Had each input's marked rows read its `values` [inputs, n]: the mean over those.
+        """Replay with one input's marked rows set to each of its `values` [inputs, n]; average.
 
         Infinite values are padding, and an input that has no other keeps the risk as it is.
         """
@@ -77,52 +90,69 @@ def attribute(session: Session, evidence: Evidence, risks: np.ndarray) -> Attrib
         driver, choice = np.nonzero(~np.isinf(values) & (step >= 0)[:, None])
         edits = Edits(step[driver], latest.sensor[driver], values[driver, choice])
         after = risks_after(session, steps, rows, edits)
-        total = np.bincount(driver, after[np.arange(len(edits)), lead[driver]], len(risk))
+        total = np.bincount(driver, after[np.arange(len(edits)), output[driver]], len(risk))
         count = np.bincount(driver, minlength=len(risk))
         return np.where(count, total / np.maximum(count, 1), risk)
 
     every_row = np.ones(len(steps.value), bool)
-    with_normal = risk_with(inputs.excess != 0, _references(card)[latest.sensor])
+    with_normal = risk_with(inputs.excess != 0, _reference_values(card)[latest.sensor])
     unmeasured = risk_with(every_row, np.full((len(risk), 1), np.nan))
 
-    ends = steps.time[steps.stay_bounds[1:][steps.stay_of_row] - 1]
-    recent = steps.time[steps.step_of_row] > ends - milliseconds(recent_hours(card))
-    before = np.append(steps.value, np.inf)[inputs.last_row(~recent)]
-    held = risk_with(recent, before[:, None])
-    is_new = np.isinf(before) & (latest.sensor < session.sensors)
+    last_step = steps.stay_bounds[steps.stay_of_row + 1] - 1
+    recent_from = steps.time[last_step] - milliseconds(recent_hours(card))
+    is_recent = steps.time[steps.step_of_row] > recent_from
+    # Row −1, which stands for none, picks the value that is appended.
+    earlier_value = np.append(steps.value, np.inf)[inputs.last_row(~is_recent)]
+    unmoved = risk_with(is_recent, earlier_value[:, None])
+    is_new = np.isinf(earlier_value) & (latest.sensor < session.sensors)
 
     worst = inputs.last_row(inputs.excess > 0, by=inputs.excess)
-    found = Attributions(
-        latest.stay,
-        latest.sensor,
-        latest.value,
-        latest.time,
-        np.append(steps.value, np.nan)[worst],
-        np.append(steps.time[steps.step_of_row], np.nan)[worst],
+    attributions = Attributions(
+        stay=latest.stay,
+        sensor=latest.sensor,
+        value=latest.value,
+        time=latest.time,
+        worst=np.append(steps.value, np.nan)[worst],
+        worst_time=np.append(steps.time[steps.step_of_row], np.nan)[worst],
         effect=risk - with_normal,
         measuring=with_normal - unmeasured,
-        change=risk - np.where(is_new, with_normal, held),
+        change=risk - np.where(is_new, with_normal, unmoved),
     )
-    return found[np.lexsort((-found.effect, found.stay))]
+    return attributions[np.lexsort((-attributions.effect, attributions.stay))]
 
 
-def _references(card: Card) -> np.ndarray:
-    """[inputs, n] what each input is compared with, padded with infinity.
+def _latest_readings(readings: Measurements) -> Measurements:
+    """Select each stay's last reading of each input, sorted by stay and input."""
+    order = sort_order(readings.stay, readings.sensor, readings.time)
+    is_first = run_starts(readings.stay[order], readings.sensor[order])
+    is_last = np.roll(is_first, -1)
+    return readings[order[is_last]]
 
-    That is the middle of its normal range; else each of its categories; else the training median.
+
+def _reference_values(card: Card) -> np.ndarray:
+    """Return the values [inputs, n] that each input is compared with, padded with infinity."""
+    choices: list[list[float]] = []
+    for sensor, profile in zip(card.sensors, card.profiles, strict=True):
+        if sensor.normal:
+            choices.append([sensor.mid_normal])
+        elif sensor.categories:
+            choices.append(sorted(set(sensor.categories.values())))
+        elif profile.quartiles:
+            _, median, _ = profile.quartiles
+            choices.append([median])
+        else:
+            choices.append([])
+    padded = np.full((len(choices), max(1, *map(len, choices))), np.inf)
+    for row, values in zip(padded, choices, strict=True):
+        row[: len(values)] = values
+    return padded
+
+
+def _beyond_normal(sensor: Sensor, value: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """Measure how far values lie outside the normal range.
+
+    If only one side of the range is worse, only that counts: an oxygen level cannot be too good.
     """
-    choices = [
-        [sensor.mid_normal]
-        if sensor.normal
-        else sorted({*sensor.categories.values()}) or profile.quartiles[1:2]
-        for sensor, profile in zip(card.sensors, card.profiles, strict=True)
-    ]
-    width = max(1, *map(len, choices))
-    return np.array([[*values, *[np.inf] * (width - len(values))] for values in choices])
-
-
-def _excess(sensor: Sensor, value: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """On a side that is worse, if the sensor has one: an oxygen level cannot be too good."""
     assert sensor.normal
     low, high = np.array(sensor.normal, np.float32)
     beyond = {"low": low - value, "high": value - high}
@@ -130,12 +160,14 @@ def _excess(sensor: Sensor, value: np.ndarray, scatter: np.ndarray) -> np.ndarra
     return (np.max([beyond[side] for side in sides], 0) + scatter).clip(0)
 
 
-class _Inputs:
+class _RowsByInput:
     """The rows of some steps, grouped by the stays and inputs of the `latest` readings."""
 
     def __init__(self, steps: Steps, latest: Measurements, schema: Schema) -> None:
-        self._steps, self._latest = steps, latest
+        self._steps = steps
+        self._latest = latest
         self._is_static = latest.sensor >= len(schema.series)
+        # Complex numbers sort by their real part first, so this searches by stay and then sensor.
         self._group = np.searchsorted(
             latest.stay + 1j * latest.sensor, steps.stay_of_row + 1j * steps.sensor
         )
@@ -144,16 +176,19 @@ class _Inputs:
         for index, sensor in enumerate(schema.series):
             if sensor.normal:
                 rows = steps.sensor == index
-                self.excess[rows] = _excess(sensor, steps.value[rows], steps.scatter[rows])
+                self.excess[rows] = _beyond_normal(sensor, steps.value[rows], steps.scatter[rows])
 
     def first_step(self, rows: np.ndarray) -> np.ndarray:
-        """Of each group's marked rows, or −1. A static feature has its stay's first step."""
+        """Find the step of each group's first marked row, or −1 if it has none.
+
+        A static feature gets its stay's first step.
+        """
         first = self.last_row(rows, by=-np.arange(len(rows)))
         step = np.append(self._steps.step_of_row, -1)[first]
         return np.where(self._is_static, self._steps.stay_bounds[self._latest.stay], step)
 
     def last_row(self, rows: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
-        """Each group's marked row that is last, in time or else `by` this key; or −1."""
+        """Find each group's last marked row, in time or else by the key `by`; or −1 for none."""
         marked = np.flatnonzero(rows)
         if by is not None:
             marked = marked[by[marked].argsort(kind="stable")]

@@ -1,7 +1,7 @@
-"""Many plain cells at once, by Arrow's and pandas' parsers.
+"""Parse a large column of plain numbers or ISO dates at once, with Arrow and pandas.
 
-They decide nothing: whatever is not plainly a number or an ISO date is left to `number` and
-`parse_time`, which also word every refusal.
+This is only a fast path. Any other cell is left to `number` and `parse_time`, which also write
+the error messages.
 """
 
 import contextlib
@@ -16,49 +16,61 @@ from ...parsing.numbers import Decimal
 from ...parsing.times import FIRST_SERIAL_DAY, UNITS, YEARS, TimeStyle
 
 FEWEST = 2000
-"""Cells, below which setting up costs more than it saves."""
+"""With fewer cells than this, setting up costs more than it saves."""
 
 
 def numbers(cells: pd.Index, decimal: Decimal) -> np.ndarray:
-    """NaN for each cell that is left."""
-    found = np.full(len(cells), np.nan)
+    """Parse the cells that are plain decimal numbers, and give NaN for the others."""
+    values = np.full(len(cells), np.nan)
     if len(cells) >= FEWEST and cells.dtype == "str" and decimal(".") == ".":
-        plain = np.asarray(cells.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?"), bool)
-        found[plain] = pa.array(cells[plain]).cast(pa.float64())
-    return found
+        is_plain = np.asarray(cells.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?"), bool)
+        values[is_plain] = pa.array(cells[is_plain]).cast(pa.float64())
+    return values
 
 
 def times(cells: pd.Index, style: TimeStyle) -> tuple[np.ndarray, Clock] | None:
-    """Milliseconds and their clock, if every cell is plain or empty."""
+    """Parse times to milliseconds and their clock. Return None if any filled cell is not plain."""
     if len(cells) < FEWEST:
         return None
     if cells.dtype == "str":
-        cells = _typed(cells.where(cells != ""), style)
+        cells = _as_numbers_or_dates(cells.where(cells != ""), style)
     if isinstance(cells, pd.DatetimeIndex):
-        if not YEARS[0] < cells.min().year <= cells.max().year < YEARS[1]:
-            return None
-        try:
-            zoned = cells if cells.tz else cells.tz_localize(style.timezone)
-        except ValueError:  # a time that comes twice or never
-            return None
-        plain = (zoned.tz_convert(None) if zoned.tz else zoned).round("ms").as_unit("ms")
-        moments = np.where(cells.isna(), NEVER, plain.to_numpy().astype(np.int64))
-        return moments, Clock.UTC if zoned.tz else Clock.LOCAL
+        return _calendar_times(cells, style)
     if cells.dtype.kind in "fi":
-        elapsed = cells.to_numpy(np.float64, na_value=np.nan) * UNITS[style.unit or "hours"]
-        if np.nanmax(np.abs(elapsed)) < FIRST_SERIAL_DAY * HOUR:
-            return np.where(np.isnan(elapsed), NEVER, np.rint(elapsed)).astype(
-                np.int64
-            ), Clock.ELAPSED
+        return _elapsed_times(cells, style)
     return None
 
 
-def _typed(cells: pd.Index, style: TimeStyle) -> pd.Index:
-    if (np.isnan(found := numbers(cells, style.decimal)) == cells.isna()).all():
-        return pd.Index(found)
+def _calendar_times(dates: pd.DatetimeIndex, style: TimeStyle) -> tuple[np.ndarray, Clock] | None:
+    first_year, last_year = YEARS
+    if not first_year < dates.min().year <= dates.max().year < last_year:
+        return None
+    try:
+        zoned = dates if dates.tz else dates.tz_localize(style.timezone)
+    except ValueError:  # a time that a change of the clocks repeats or skips
+        return None
+    naive = zoned.tz_convert(None) if zoned.tz else zoned
+    milliseconds = naive.round("ms").as_unit("ms").to_numpy().astype(np.int64)
+    return np.where(dates.isna(), NEVER, milliseconds), Clock.UTC if zoned.tz else Clock.LOCAL
+
+
+def _elapsed_times(cells: pd.Index, style: TimeStyle) -> tuple[np.ndarray, Clock] | None:
+    elapsed = cells.to_numpy(np.float64, na_value=np.nan) * UNITS[style.unit or "hours"]
+    if not np.nanmax(np.abs(elapsed)) < FIRST_SERIAL_DAY * HOUR:  # may be a spreadsheet's dates
+        return None
+    milliseconds = np.where(np.isnan(elapsed), NEVER, np.rint(elapsed))
+    return milliseconds.astype(np.int64), Clock.ELAPSED
+
+
+def _as_numbers_or_dates(cells: pd.Index, style: TimeStyle) -> pd.Index:
+    """Convert text that is all numbers or all ISO dates, and return other text unchanged."""
+    values = numbers(cells, style.decimal)
+    if (np.isnan(values) == cells.isna()).all():
+        return pd.Index(values)
     text = pa.array(cells)
-    for kind in itertools.starmap(pa.timestamp, itertools.product(("us", "ns"), (None, "UTC"))):
+    for unit, zone in itertools.product(("us", "ns"), (None, "UTC")):
+        timestamp = pa.timestamp(unit, zone)
         with contextlib.suppress(pa.ArrowInvalid):
-            text[:2].cast(kind)  # since each cell that fails is slow
-            return pd.Index(text.cast(kind).to_pandas().dt.as_unit("us"))
+            text[:2].cast(timestamp)  # Fail early, since each cell that fails is slow.
+            return pd.Index(text.cast(timestamp).to_pandas().dt.as_unit("us"))
     return cells

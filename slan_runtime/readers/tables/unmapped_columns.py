@@ -8,28 +8,18 @@ from ...parsing.numbers import word
 from ...parsing.vocabulary import REVISIONS
 from ...schema.sensors import icu_schema, name_key, unit_key
 from ...timeline.measurements import Revision
-from .headers import role_of, time_unit
+from .headers import BARE_TIME_UNIT, role_of, time_unit
 from .sheets import Sheet
 
 _IDENTIFIER = re.compile(
-    r"(?i:patient|subject|person|\b(bed|case|name|csn|nhs|account)\b|(\b|_)(id|no|nr|number)\b)|[a-z](ID|Id|No|Nr)\b"
+    r"(?i:patient|subject|person|\b(bed|case|name|csn|nhs|account)\b|(\b|_)(id|no|nr|number)\b)"
+    r"|[a-z](ID|Id|No|Nr)\b"
 )
 _COUNTS_ROWS = re.compile(
     r"row|line|seq|event|obs|sample|order|result|measure|device", re.IGNORECASE
 )
-_SAMPLE = 20_000
-
-
-def refuse_meaningful(sheet: Sheet, columns: Iterable[str], *, guess: bool) -> None:
-    """They are told by their cells, so that a column's name may be anything, in any language."""
-    for column in columns:
-        if name_key(column) not in sheet.site.ignored and (role := _role(sheet, column, guess)):
-            raise SlanError(
-                f"{sheet.name}: the column {column!r} is not read, but {_HINTS[role]}. Rename it, "
-                f"or in the --site file name it as {role} under [columns], or add it to ignore."
-            )
-
-
+_DATE = re.compile(r"\d[-/.]\w+[-/.]\d")
+_SAMPLE_ROWS = 20_000
 _HINTS = {
     "patient": "may tell patients apart",
     "unit": "holds units, which a wide table states in its headers",
@@ -39,45 +29,69 @@ _HINTS = {
 }
 
 
-def _role(sheet: Sheet, column: str, guess: bool) -> str | None:
-    roles, sample = sheet.roles, sheet.frame[column].iloc[:: len(sheet) // _SAMPLE + 1]
+def refuse_meaningful(sheet: Sheet, columns: Iterable[str], *, guess: bool) -> None:
+    """Refuse a sheet if one of these unread columns seems to have a role.
+
+    Most roles are recognised by the cells, so a column's name may be in any language. `guess`
+    says that the sheet is a whole table and not a part of a stream.
+    """
+    for column in columns:
+        if name_key(column) in sheet.site.ignored:
+            continue
+        if role := _likely_role(sheet, column, is_whole_table=guess):
+            raise SlanError(
+                f"{sheet.name}: the column {column!r} is not read, but {_HINTS[role]}. Rename it, "
+                f"or in the --site file name it as {role} under [columns], or add it to ignore."
+            )
+
+
+def _likely_role(sheet: Sheet, column: str, *, is_whole_table: bool) -> str | None:
+    roles = sheet.roles
+    sample = sheet.frame[column].iloc[:: len(sheet) // _SAMPLE_ROWS + 1]
     cells = {word(cell) for cell in sample.astype("str").unique()} - {""}
-    keys, nameless = set(map(name_key, cells)), not roles.keys() & {"patient", "stay"}
-    # A part of a stream may happen to hold one patient alone.
-    if (
-        nameless
-        and _IDENTIFIER.search(column)
-        and not _COUNTS_ROWS.search(column)
-        and len(cells) > guess
-    ):
+    keys = set(map(name_key, cells))
+
+    # A part of a stream may happen to hold just one patient or one day.
+    may_vary = len(cells) > 1 if is_whole_table else bool(cells)
+    if may_vary and not roles.keys() & {"patient", "stay"} and _names_a_person(column):
         return "patient"
-    if (
-        role_of(column) == ("time", 2)
-        and time_unit(column) == "days"
-        and len(cells) > guess
-        and not _has_dates(sheet)
-    ):
+    if may_vary and _counts_days(column) and not _has_dates(sheet):
         return "time"
-    if "status" not in roles and any(
-        len(key) > 1 and REVISIONS.get(key, 0) > Revision.ORIGINAL for key in keys
-    ):
+    if "status" not in roles and any(map(_is_revision, keys)):
         return "status"
     if "specimen" not in roles and keys & {"urine", "csf"} and roles.keys() & {"value", "number"}:
         return "specimen"
+    has_other_unit_column = roles.get("unit", column) != column
+    if not has_other_unit_column and _are_mostly_units(cells):
+        return "unit"
+    return None
+
+
+def _names_a_person(column: str) -> bool:
+    return bool(_IDENTIFIER.search(column)) and not _COUNTS_ROWS.search(column)
+
+
+def _counts_days(column: str) -> bool:
+    return role_of(column) == BARE_TIME_UNIT and time_unit(column) == "days"
+
+
+def _is_revision(key: str) -> bool:
+    """Whether a word marks a correction or a withdrawal. A single letter could mean anything."""
+    return len(key) > 1 and REVISIONS.get(key, Revision.ORIGINAL) > Revision.ORIGINAL
+
+
+def _are_mostly_units(cells: set[str]) -> bool:
     units = {
         unit_key(unit)
         for sensor in icu_schema().inputs
         for unit in (sensor.unit, *sensor.other_units)
     }
-    stated = sum(len(cell) > 1 and unit_key(cell) in units for cell in cells)
-    return (
-        "unit"
-        if 2 * stated > len(cells) and ("unit" not in roles or roles["unit"] == column)
-        else None
-    )
+    count = sum(len(cell) > 1 and unit_key(cell) in units for cell in cells)
+    return count > len(cells) / 2
 
 
 def _has_dates(sheet: Sheet) -> bool:
-    return "date" in sheet.roles or bool(
-        re.search(r"\d[-/.]\w+[-/.]\d", str(sheet.frame[sheet.roles["time"]].iloc[0]))
-    )
+    if "date" in sheet.roles:
+        return True
+    first_time = sheet.frame[sheet.roles["time"]].iloc[0]
+    return bool(_DATE.search(str(first_time)))
