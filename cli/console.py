@@ -27,6 +27,7 @@ _EXTRAS = {
 
 
 def note(*lines: str) -> None:
+    """Print lines to standard error."""
     for line in lines:
         print(printable(line), file=sys.stderr, flush=True)
 
@@ -34,6 +35,7 @@ def note(*lines: str) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
 ) -> None:
+    """Print rows under a header, aligning the columns named in `right` to the right."""
     cells = zip(header, *rows, strict=True)
     print_columns({name: [printable(cell) for cell in column] for name, *column in cells}, right)
 
@@ -41,20 +43,24 @@ def print_table(
 def print_columns(
     columns: Mapping[str, list[str]], right: Collection[str], *, with_header: bool = True
 ) -> None:
-    """Printable cells, aligned. Rich's tables would take minutes for a whole cohort."""
+    """Print columns whose cells are already printable. Rich would take minutes for a cohort."""
     padded = []
     for number, (name, cells) in enumerate(columns.items(), 1):
         pad = str.rjust if name in right else str.ljust
-        width = max(map(len, {name, *cells})) if name in right or number < len(columns) else 0
-        padded.append(map(pad, [name] * with_header + cells, itertools.repeat(width)))
+        needs_padding = name in right or number < len(columns)
+        width = max(map(len, {name, *cells})) if needs_padding else 0
+        lines = [name, *cells] if with_header else cells
+        padded.append(map(pad, lines, itertools.repeat(width)))
     print("\n".join(map("  ".join, zip(*padded, strict=True))))
 
 
 def has_extra(extra: str) -> bool:
+    """Whether the packages of an extra, "train" or "serve", are installed."""
     return all(map(importlib.util.find_spec, _EXTRAS[extra]))
 
 
 def require_extra(extra: str) -> None:
+    """Stop with the command that installs an extra, if it is missing."""
     if not has_extra(extra):
         raise SlanError(
             f"This needs the `{extra}` extra; in slan's source folder, "
@@ -74,6 +80,7 @@ def open_model(path: str, device: str) -> Model:
 
 
 def write_report(path: Path, page: str) -> None:
+    """Write an HTML page, and say so."""
     if path.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace a data file
         raise SlanError(f"{path}: a report's name must end in .html.")
     write_atomically(path, page.encode())

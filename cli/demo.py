@@ -1,3 +1,5 @@
+"""`slan demo`: the whole way from data to a risk, on simulated patients."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +29,9 @@ def demo(
 
     # Each demo has a folder of its own, so that it can never replace a real model or patient.
     folder = out / timestamp() if out.exists() and any(out.iterdir()) else out
-    run, model, patient = folder / RUNS / "demo", folder / options.MODEL, folder / "patient.csv"
+    run = folder / RUNS / "demo"
+    model = folder / options.MODEL
+    patient = folder / "patient.csv"
     with TrainingProgress() as progress:
         train(make_settings("bedside"), run, progress, device)
     export(run, model)

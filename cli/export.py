@@ -1,3 +1,5 @@
+"""`slan export`: write a run as a model file."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -15,12 +17,12 @@ def export(
 ) -> None:
     """Write a run as one self-describing ONNX file, if that file matches the run."""
     require_extra("train")
-    from slan_export.export import export
+    from slan_export.export import export as export_run
     from slan_train.runs import Run
 
     source = Run(run) if run else Run.newest(finished=True)
     note(f"Exporting {source.folder}.")
-    difference = export(source, out)
+    difference = export_run(source, out)
     print(
         f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); its risks are within "
         f"{difference:.1e} of the run's."

@@ -1,3 +1,5 @@
+"""`slan fetch`: download a public data set."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +16,9 @@ def fetch(
     mirror: Annotated[str | None, typer.Option(help="A URL that serves the same files.")] = None,
 ) -> None:
     """Download a public data set and check its checksums."""
-    from slan_runtime.datasets.fetch import fetch
+    from slan_runtime.datasets.fetch import fetch as download
 
     folder = out or Path("data") / name
-    note(f"Credit: {fetch(name, folder, mirror)}.")
+    credit = download(name, folder, mirror)
+    note(f"Credit: {credit}.")
     print(folder)

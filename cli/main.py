@@ -47,6 +47,7 @@ app.add_typer(patients.app, name="patients")
 
 
 def run() -> None:
+    """Run the command line. A problem that the user can fix gets one line and exit status 1."""
     try:
         app()
     except SlanError as error:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-MODEL, STORE = "slan_step.onnx", Path("ward.db")
+MODEL = "slan_step.onnx"
+STORE = Path("ward.db")
 
 _MODEL_HELP = "An exported file, or physionet2012 for the model in the package."
 

@@ -1,4 +1,4 @@
-"""Risks as a readable table, CSV or JSON."""
+"""Print risks as a readable table, CSV or JSON."""
 
 import csv
 import io
@@ -18,14 +18,17 @@ from slan_runtime.scoring.attribution import recent_hours
 
 from .console import SIMULATED, print_columns, print_table
 
-_BAR = 20
+_BAR_WIDTH = 20
 _TEXT_COLUMNS = ["patient", "stay", "outcome", "rule", "cautions", "drivers"]
-_LEVELS = np.array(list("▁▂▃▄▅▆▇█"))
+_SPARK_BLOCKS = np.array(list("▁▂▃▄▅▆▇█"))
 
 
 @dataclass
 class Printer:
-    """For a stream it is called again and again: the header comes once, and JSON as lines."""
+    """Prints scores in one format.
+
+    For a stream it is called again and again: the header comes once, and JSON comes as lines.
+    """
 
     output: str
     last: bool
@@ -34,31 +37,33 @@ class Printer:
     _columns: list[str] | None = None
 
     def __call__(self, scores: Scores) -> None:
+        """Print the scores, if there are any."""
         if len(scores.stays):
             {"table": self._table, "csv": self._csv, "json": self._json}[self.output](scores)
             sys.stdout.flush()
 
     def _table(self, scores: Scores) -> None:
-        """A bar per step or, with only the latest risks, a line of each stay's course."""
+        """Print a bar for each step or, with `last`, a sparkline for each stay."""
         shown = scores.table(last=self.last)
         columns = {
-            name: _each(shown[name], printable) for name in ("patient", "stay") if name in shown
+            name: _formatted(shown[name], printable)
+            for name in ("patient", "stay")
+            if name in shown
         }
         if not pd.api.types.is_numeric_dtype(shown["time"]):
             columns["time"] = shown["time"].astype("str").tolist()
-        columns["hours"] = _each(shown["hours"], "{:6.2f}".format)
+        columns["hours"] = _formatted(shown["hours"], "{:6.2f}".format)
         if "outcome" in shown:
-            columns["outcome"] = _each(shown["outcome"], printable)
+            columns["outcome"] = _formatted(shown["outcome"], printable)
         for name in shown.columns.intersection(["risk", "spread"]):
             columns[name] = _percent(shown[name])
         if self.last:
-            columns["trend"] = [_spark(scores.course(stay)) for stay in range(len(scores.stays))]
+            columns["trend"] = [
+                _sparkline(scores.course(stay)) for stay in range(len(scores.stays))
+            ]
         else:
-            columns["trend"] = _each(
-                (shown["risk"] * _BAR).round(),
-                lambda n: ("█" * int(n)).ljust(_BAR, "·") if n == n else "",
-            )
-        columns |= {name: _each(shown[name], str) for name in ("status", "alert")}
+            columns["trend"] = _formatted((shown["risk"] * _BAR_WIDTH).round(), _bar)
+        columns |= {name: _formatted(shown[name], str) for name in ("status", "alert")}
         parts = {
             printable(name): _percent(shown[name])
             for name in shown.columns
@@ -66,21 +71,22 @@ class Printer:
         }
         for name in ("rule", "cautions"):
             if (shown[name] != "").any():
-                parts[name] = _each(shown[name], printable)
+                parts[name] = _formatted(shown[name], printable)
         first = self._columns is None
         numbers = [name for name in shown.columns if name.startswith(("hours", "risk", "spread"))]
         print_columns(columns | parts, right=[*map(printable, numbers)], with_header=first)
         self._columns = list(columns)
 
-        for stay in range(len(scores.stays)) if self.explain else ():
-            _print_drivers(scores, stay)
+        if self.explain:
+            for stay in range(len(scores.stays)):
+                _print_drivers(scores, stay)
         if scores.card.provenance.simulated and first:
             print(SIMULATED)
 
     def _csv(self, scores: Scores) -> None:
         result = scores.table(last=self.last)
         if self.explain:
-            cells = ["; ".join(map(_in_a_cell, drivers)) for drivers in _drivers(scores)]
+            cells = ["; ".join(map(_driver_summary, drivers)) for drivers in _drivers(scores)]
             result["drivers"] = pd.Series(cells, None if self.last else scores.latest, "str")
         quoted = False
         for name in result.columns.intersection(_TEXT_COLUMNS):
@@ -112,25 +118,37 @@ class Printer:
         print(result.to_json(orient="records", lines=self.streaming).rstrip("\n"))
 
 
-def _each(column: pd.Series, show: Callable[[Any], str]) -> list[str]:
-    """Each distinct value is formatted once."""
+def _formatted(column: pd.Series, show: Callable[[Any], str]) -> list[str]:
+    """Apply `show` to each cell of a column, but only once for each distinct value."""
     codes, values = pd.factorize(column, use_na_sentinel=False)
     return np.array([show(value) for value in values], object)[codes].tolist()
 
 
 def _percent(column: pd.Series) -> list[str]:
-    return _each(column.round(3), lambda share: f"{share:6.1%}" if share == share else "-")
+    return _formatted(column.round(3), lambda share: "-" if np.isnan(share) else f"{share:6.1%}")
+
+
+def _bar(length: float) -> str:
+    return "" if np.isnan(length) else ("█" * int(length)).ljust(_BAR_WIDTH, "·")
 
 
 def _drivers(scores: Scores) -> Iterator[list[dict[str, Any]]]:
-    """The strongest of each stay."""
+    """Yield each stay's strongest drivers."""
     return map(scores.strongest, range(len(scores.stays)))
 
 
-def _in_a_cell(driver: dict[str, Any]) -> str:
-    return (
-        f"{driver['sensor']} {driver['worst_shown'] or driver['shown']} ({driver['effect']:+.3f})"
-    )
+def _driver_summary(driver: dict[str, Any]) -> str:
+    value = driver["worst_shown"] or driver["shown"]
+    return f"{driver['sensor']} {value} ({driver['effect']:+.3f})"
+
+
+def _driver_row(driver: dict[str, Any], effect: str) -> list[str]:
+    points = f"{100 * driver[effect]:+.1f}"
+    latest = f"{driver['shown']} at {driver['hours']:.1f} h"
+    worst = ""
+    if driver["worst_shown"]:
+        worst = f"{driver['worst_shown']} at {driver['worst_hours']:.1f} h"
+    return [points, driver["sensor"], latest, worst, driver["normal"]]
 
 
 def _print_drivers(scores: Scores, stay: int) -> None:
@@ -140,18 +158,7 @@ def _print_drivers(scores: Scores, stay: int) -> None:
         "change": f"What has moved it in the last {recent_hours(scores.card):g} h:",
     }
     for effect, heading in headings.items():
-        lines = [
-            (
-                f"{100 * driver[effect]:+.1f}",
-                driver["sensor"],
-                "{shown} at {hours:.1f} h".format(**driver),
-                "{worst_shown} at {worst_hours:.1f} h".format(**driver)
-                if driver["worst_shown"]
-                else "",
-                driver["normal"],
-            )
-            for driver in scores.strongest(stay, effect)
-        ]
+        lines = [_driver_row(driver, effect) for driver in scores.strongest(stay, effect)]
         if lines:
             print(f"\n{heading}")
             print_table(("points", "input", "latest", "worst", "normal"), lines, right=("points",))
@@ -161,14 +168,15 @@ def _print_drivers(scores: Scores, stay: int) -> None:
         print_table(("points", "input"), facts, right=("points",))
 
 
-def _spark(risk: np.ndarray) -> str:
-    sampled = risk[np.linspace(0, len(risk) - 1, min(len(risk), _BAR)).round().astype(int)]
-    sampled = sampled[~np.isnan(sampled)]
-    return "".join(_LEVELS[np.minimum(sampled * len(_LEVELS), len(_LEVELS) - 1).astype(int)])
+def _sparkline(risk: np.ndarray) -> str:
+    chosen = np.linspace(0, len(risk) - 1, min(len(risk), _BAR_WIDTH)).round().astype(int)
+    sampled = risk[chosen]
+    heights = (sampled[~np.isnan(sampled)] * len(_SPARK_BLOCKS)).astype(int)
+    return "".join(_SPARK_BLOCKS[heights.clip(max=len(_SPARK_BLOCKS) - 1)])
 
 
 def _portable(result: pd.DataFrame) -> pd.DataFrame:
-    """ISO 8601 times, and no more digits of risk than float32 holds."""
+    """Write times in ISO 8601, and round risks to the digits that float32 holds."""
     result = result.round(
         {name: 8 for name in result.columns if name.startswith(("risk", "spread"))} | {"hours": 7}
     )

@@ -1,3 +1,5 @@
+"""`slan serve`: run a ward's server."""
+
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -57,7 +59,7 @@ def serve(
     """Run a ward: take JSON, FHIR and HL7 feeds, and show each admitted patient's risk."""
     require_extra("serve")
     from slan_runtime.server.listening import Listening
-    from slan_runtime.server.run import serve
+    from slan_runtime.server.run import serve as run_server
 
     if demo and (state or mllp_port is not None):
         raise SlanError(
@@ -65,9 +67,11 @@ def serve(
         )
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("slan").setLevel(logging.INFO)
-    serve(
-        open_model(model or ("physionet2012" if demo else options.MODEL), device),
-        None if demo else state or options.STORE,
+    default_model = "physionet2012" if demo else options.MODEL
+    store = None if demo else state or options.STORE
+    run_server(
+        open_model(model or default_model, device),
+        store,
         Listening(host, port, tls_cert, tls_key, behind_proxy, mllp_port, mllp_allow or ()),
         site=site,
         token_file=token_file,

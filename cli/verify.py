@@ -1,3 +1,5 @@
+"""`slan verify`: check a model file against its digest, its embedded stay and its run."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from slan_runtime.model_file.session import Session
 
 _BATCH = 1024
+_DIGEST_CHARACTERS = len("sha256:") + 12
 
 
 def verify(
@@ -48,12 +51,12 @@ def verify(
         source = Run(run) if run else proof.source_run(loaded)
     if source:
         note(f"Comparing with the float64 torch cell of {source.folder}.")
-        report, given = IngestReport(), None
+        report = IngestReport()
+        given = None
         if data:
             records = Reader(loaded.schema, report, site).records(data, stays=stays, labelled=False)
-            given = proof.sample_stays(
-                loaded, records.cohort(loaded.schema, report), sample, report
-            )
+            cohort = records.cohort(loaded.schema, report)
+            given = proof.sample_stays(loaded, cohort, sample, report)
             note(*report.lines())
         results |= proof.verify(loaded, source, given)
     elif data:
@@ -63,15 +66,15 @@ def verify(
     else:
         note("Without torch and the run folder, only the digest and the embedded stay are checked.")
 
-    rows = [("digest", loaded.session.digest[:19], "ok")]
-    rows += [
-        (check, f"{d:.1e}", "ok" if d <= TOLERANCE else "FAILED") for check, d in results.items()
-    ]
+    rows = [("digest", loaded.session.digest[:_DIGEST_CHARACTERS], "ok")]
+    for check, difference in results.items():
+        rows.append((check, f"{difference:.1e}", "ok" if difference <= TOLERANCE else "FAILED"))
     print_table(("check", "largest difference", "result"), rows)
-    median, slowest = step_latency(loaded.session)
+    latency = step_latency(loaded.session)
+    device_name, _, _ = loaded.device.partition(" ")
     print(
-        f"One patient's step on {loaded.device.partition(' ')[0]}: median {median * 1e6:.0f} µs, "
-        f"99th percentile {slowest * 1e6:.0f} µs."
+        f"One patient's step on {device_name}: median {latency.median * 1e6:.0f} µs, "
+        f"99th percentile {latency.percentile_99 * 1e6:.0f} µs."
     )
     if loaded.device == "cuda":
         _inspect_cuda(loaded.session)
@@ -83,19 +86,22 @@ def verify(
 
 
 def _inspect_cuda(session: Session) -> None:
+    """Check that every operator runs on the GPU, and time a batch whose state stays there."""
     from slan_runtime.model_file.inspection import nodes_on_cpu
     from slan_runtime.model_file.io_binding import fastest_binding
 
-    if strays := nodes_on_cpu(session):
+    if operators := nodes_on_cpu(session):
         raise SlanError(
-            f"These operators fell to the CPU: {', '.join(strays)}. Upgrade "
+            f"These operators fell to the CPU: {', '.join(operators)}. Upgrade "
             "onnxruntime, or use --device cpu."
         )
     print("Every operator runs on CUDA.")
-    if not (batch := fastest_binding(session, _BATCH)):
+    batch = fastest_binding(session, _BATCH)
+    if not batch:
         raise SlanError(
             "A batch with its state on the GPU fails the embedded stay here; scoring "
             "would copy states instead."
         )
     way = "as a captured graph" if batch.captured else "without graph capture"
-    print(f"A batch of {_BATCH:,}, {way}: {_BATCH / batch.trial()[1]:,.0f} patient-steps a second.")
+    rate = _BATCH / batch.self_check().seconds_per_step
+    print(f"A batch of {_BATCH:,}, {way}: {rate:,.0f} patient-steps a second.")

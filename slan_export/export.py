@@ -1,4 +1,4 @@
-"""A finished run to a sealed, checked model file."""
+"""Export a finished run as a sealed, checked model file."""
 
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from .stays import embedded_stay, ragged_stays
 
 def export(run: Run, out: Path) -> float:
     """Write the file only if it matches the run, and return its largest difference in risk."""
-    card, predictor = run.card, run.predictor()
+    card = run.card
+    predictor = run.predictor()
     if not run.settings.model.streams:
         raise SlanError(
             f"{run.folder} is a {card.provenance.architecture} baseline, which reads whole stays "
@@ -30,15 +31,14 @@ def export(run: Run, out: Path) -> float:
         )
     schema = card.schema()
     proto, states = step_graph(predictor, len(schema.static))
-    manifest = Manifest(card, card.task.outputs, states, _expectation(predictor, schema))
+    manifest = Manifest(card, card.task.outputs, states, _embedded_check(predictor, schema))
     onnx.helper.set_model_props(proto, manifest.metadata())
     onnx.checker.check_model(proto)
     content = seal(proto.SerializeToString())
 
     session = Model(content, f"The export of {run.folder}", "cpu").session
-    worst = float(
-        np.max([*differences(session, predictor, ragged_stays(predictor, schema)).values()])
-    )
+    by_way = differences(session, predictor, ragged_stays(predictor, schema))
+    worst = float(np.max(list(by_way.values())))  # Unlike `max`, this lets a NaN through.
     if not worst <= TOLERANCE:
         raise SlanError(
             f"The export of {run.folder} differs from the trained model by {worst:.1e} in risk, "
@@ -48,14 +48,15 @@ def export(run: Run, out: Path) -> float:
     return worst
 
 
-def _expectation(predictor: Predictor, schema: Schema) -> EmbeddedStay:
+def _embedded_check(predictor: Predictor, schema: Schema) -> EmbeddedStay:
+    """Make the stay that the file carries, with the float64 cell's results for it."""
     stay = embedded_stay(predictor, schema)
     values, *_ = stay.dense(np.arange(len(stay.time)), predictor.sensors)
     results = run_steps(Reference(predictor), stay)
     return EmbeddedStay(
-        values.tolist(),
-        stay.static.tolist(),
-        stay.dt.tolist(),
-        results["logit"].tolist(),
-        results["risk"].tolist(),
+        values=values.tolist(),
+        static=stay.static.tolist(),
+        dt=stay.dt.tolist(),
+        logit=results["logit"].tolist(),
+        risk=results["risk"].tolist(),
     )

@@ -12,11 +12,12 @@ import torch
 from slan_train.model.predictor import Predictor
 
 # The CUDA provider has a kernel for every operator of the step at this opset.
-OPSET, IR_VERSION = 18, 10
+OPSET = 18
+IR_VERSION = 10
 
 
 def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str, str]]:
-    """The graph, and the output that succeeds each of its state inputs."""
+    """Export the step, and map each of its state inputs to the output that succeeds it."""
     batch = 3  # an example of 1 would be frozen into the graph
     state = model.new_state(batch)
     inputs = {
@@ -39,6 +40,14 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
             verbose=False,
         )
     assert program is not None
+    _optimise(program)
+    proto = program.model_proto
+    proto.ir_version = IR_VERSION
+    _remove_source_notes(proto)
+    return proto, successors
+
+
+def _optimise(program: torch.onnx.ONNXProgram) -> None:
     # The optimiser would fold away a calibration that happens to be 1 or 0, unless it is an input.
     graph = program.model.graph
     calibration = [graph.initializers[name] for name in ("calibration_scale", "calibration_shift")]
@@ -48,20 +57,19 @@ def step_graph(model: Predictor, static: int) -> tuple[onnx.ModelProto, dict[str
     for initializer in calibration:
         graph.inputs.remove(initializer)
 
-    proto = program.model_proto
-    proto.ir_version = IR_VERSION
-    # The exporter notes each node's source line, with the paths of this machine.
+
+def _remove_source_notes(proto: onnx.ModelProto) -> None:
+    """Remove the exporter's notes of each node's source line, which hold this machine's paths."""
     body = proto.graph
     parts: list[Any] = [proto, body, *body.node, *body.input, *body.output, *body.value_info]
     for part in (*parts, *body.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
-    return proto, successors
 
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter's remarks are about its own internals. The parity check is what counts."""
+    """Silence the exporter, whose remarks are about its internals. The parity check counts."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""Whole stays through the exported file and through the float64 torch cell."""
+"""Compare the exported file with the float64 torch cell on whole stays."""
 
 import copy
 
@@ -17,10 +17,13 @@ class Reference:
 
     def __init__(self, model: Predictor) -> None:
         self._model = copy.deepcopy(model).double().eval()
-        self.sensors, self.outputs, self.device = model.sensors, model.width, "cpu"
+        self.sensors = model.sensors
+        self.outputs = model.width
+        self.device = "cpu"
         self.results = model.outputs
 
     def new_state(self, batch: int) -> State:
+        """Return the state of `batch` stays before their first step."""
         state = self._model.new_state(batch)
         return [tensor.numpy() for name, tensor in state.items() if name != SCATTER]
 
@@ -34,21 +37,26 @@ class Reference:
         scatter: np.ndarray,
         state: State,
     ) -> tuple[list[np.ndarray], State]:
+        """Take one step, as `Session.step` does."""
         arrays = [values, mask, dt, static, *state]
         if self._model.reads_sides:
             arrays.append(scatter)
         tensors = [torch.tensor(a) if a.dtype == bool else torch.tensor(a).double() for a in arrays]
         outputs = [tensor.numpy() for tensor in self._model(*tensors)]
-        return outputs[: len(self.results)], outputs[len(self.results) :][: len(state)]
+        results = outputs[: len(self.results)]
+        successors = outputs[len(self.results) :]
+        return results, successors[: len(state)]  # without the successor of the scatter
 
 
 def differences(session: Session, model: Predictor, steps: Steps) -> dict[str, float]:
-    """The largest difference in risk at any step, for each way of running the file."""
+    """Return the largest difference in risk at any step, for each way of running the file."""
     expected = run_steps(Reference(model), steps, batch=16)["risk"]
-    ways = {"one stay at a time": (1, False), "in ragged batches": (13, False)}
+
+    def difference(batch: int, *, bind: bool = False) -> float:
+        risk = run_steps(session, steps, batch, bind=bind)["risk"]
+        return float(np.abs(risk - expected).max())
+
+    by_way = {"one stay at a time": difference(1), "in ragged batches": difference(13)}
     if session.device == "cuda":
-        ways["with state on the device"] = 13, True
-    return {
-        way: float(np.abs(run_steps(session, steps, batch, bind=bind)["risk"] - expected).max())
-        for way, (batch, bind) in ways.items()
-    }
+        by_way["with state on the device"] = difference(13, bind=True)
+    return by_way

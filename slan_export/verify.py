@@ -14,29 +14,28 @@ from .stays import ragged_stays
 
 
 def source_run(model: Model) -> Run | None:
-    """The run under runs/ that the file was exported from."""
-    wanted = model.card.provenance.run
-    return next(
-        (run for run in Run.all() if run.finished and run.card.provenance.run == wanted), None
-    )
+    """Find the run under runs/ that the file was exported from."""
+    for run in Run.all():
+        if run.finished and run.card.provenance.run == model.card.provenance.run:
+            return run
+    return None
 
 
 def sample_stays(model: Model, cohort: Cohort, most: int, report: IngestReport) -> Steps:
-    """Up to `most` of the stays, spread evenly from the shortest to the longest."""
+    """Choose up to `most` of the stays, spread evenly from the longest to the shortest."""
     steps = cohort.steps(model.resolution, report)
     by_length = np.argsort(steps.lengths, kind="stable")
-    return steps[
-        by_length[np.linspace(len(steps) - 1, 0, min(most, len(steps))).round().astype(int)]
-    ]
+    ranks = np.linspace(len(steps) - 1, 0, min(most, len(steps))).round().astype(int)
+    return steps[by_length[ranks]]
 
 
 def verify(model: Model, run: Run, given: Steps | None) -> dict[str, float]:
-    """The largest difference in risk from the run's float64 torch cell, for each check."""
-    predictor, card = run.predictor(), run.card
-    if (card.sensors, card.resolution, card.task) != (
-        model.card.sensors,
-        model.card.resolution,
-        model.card.task,
+    """Return the largest difference in risk from the run's float64 torch cell, for each check."""
+    predictor = run.predictor()
+    if (
+        run.card.sensors != model.card.sensors
+        or run.card.resolution != model.card.resolution
+        or run.card.task != model.card.task
     ):
         raise SlanError(
             "The file's sensors, steps or task are not those of "
@@ -44,11 +43,12 @@ def verify(model: Model, run: Run, given: Steps | None) -> dict[str, float]:
         )
     if model.card.calibration.site_digest:
         predictor.calibrate(model.card.calibration)
+    samples = {"synthetic": ragged_stays(predictor, model.schema)}
+    if given is not None:
+        samples["given"] = given
     results = {}
-    for kind, steps in {"synthetic": ragged_stays(predictor, model.schema), "given": given}.items():
-        if steps is not None:
-            for way, difference in differences(model.session, predictor, steps).items():
-                results[f"{len(steps):,} {kind} stays, {len(steps.time):,} steps, {way}"] = (
-                    difference
-                )
+    for kind, steps in samples.items():
+        sample = f"{len(steps):,} {kind} stays, {len(steps.time):,} steps"
+        for way, difference in differences(model.session, predictor, steps).items():
+            results[f"{sample}, {way}"] = difference
     return results

@@ -20,7 +20,9 @@ _CORROBORATED = 3.0
 
 
 class Acuity(nn.Module):
-    """Severity starts to rise shortly before a critical limit, and is 1 at the limit.
+    """Turns critical values into a *severity*, and severities into an addition to the logit.
+
+    Severity starts to rise shortly before a critical limit, and is 1 at the limit.
 
     It is kept for each *group*: a vital sign, whichever of its sensors gave the latest values, or
     any other sensor with critical limits. So the last values of a line that was taken out do not
@@ -46,7 +48,8 @@ class Acuity(nn.Module):
             for side, limit in sensor.critical.items():
                 assert sensor.normal, "a critical limit lies beyond a normal range"
                 column = ("high", "low").index(side)
-                ramp = _RAMP * (limit - sensor.normal[side == "high"])
+                lowest_normal, highest_normal = sensor.normal
+                ramp = _RAMP * (limit - (highest_normal if side == "high" else lowest_normal))
                 onset[index, column] = limit - ramp
                 slope[index, column] = 1 / ramp
             if sensor.vital_sign:
@@ -64,20 +67,19 @@ class Acuity(nn.Module):
         self.register_buffer("pairs", torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2).T)
 
     def severity(self, sides: Tensor, sensor: Tensor | None = None) -> Tensor:
-        """From the high and low values [..., S, 2], or those [N, 2] of the given sensors [N]."""
-        onset, slope = self.onset, self.slope
-        if sensor is not None:
-            onset, slope = onset.index_select(0, sensor), slope.index_select(0, sensor)
+        """Compute the severity of high and low values [..., S, 2], or [N, 2] of `sensor` [N]."""
+        onset = self.onset if sensor is None else self.onset.index_select(0, sensor)
+        slope = self.slope if sensor is None else self.slope.index_select(0, sensor)
         high, low = ((sides - onset) * slope).clamp(0.0, _GREATEST_SEVERITY).unbind(-1)
         return torch.maximum(high, low)
 
     def by_group(self, severity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
-        """From [B, S] each: the mean severity [B, groups] of a step, and whether it has one."""
+        """Average a step's severities [B, S] by group, and say which groups were measured."""
         count = measured @ self.membership
         return (severity * measured) @ self.membership / count.clamp(min=1), count > 0
 
     def forward(self, latest: Tensor) -> Tensor:
-        """[B, 1] from each group's latest severity [B, groups]."""
+        """Return the addition to the logit [B, 1], from each group's latest severity."""
         # One illness, such as ketoacidosis, makes several values critical, so all but the worst
         # count by half.
         total = (latest.amax(1, keepdim=True) + latest.sum(1, keepdim=True)) / 2

@@ -28,7 +28,9 @@ class SlanCell(nn.Module):
         averaging: float = 0,
     ) -> None:
         super().__init__()
-        self.hidden, self.aggregation, self.memory_shape = hidden, aggregation, (sensors, hidden)
+        self.hidden = hidden
+        self.aggregation = aggregation
+        self.memory_shape = (sensors, hidden)
         # Periods from a few hours to beyond the window, whose length is 48 in the unit of Δ.
         omega = torch.logspace(0, -2, time_size).expand(sensors, -1)
         self.time2vec = nn.Parameter(torch.stack([omega, uniform(math.pi, sensors, time_size)], 1))
@@ -49,16 +51,22 @@ class SlanCell(nn.Module):
         Summaries of that kind are what classical models live on, and from random weights the cell
         is slow to find them. With its gates open, a unit is h = tanh(g) and g ≈ tanh(U h + W x).
         """
+        # Views of those units' weights: [S, input, gate or γ, unit]. The last input is the bias.
         gates = self.gates.unflatten(2, (4, -1))[..., :units]
         decay = self.decay.unflatten(2, (3, -1))[..., :units]
-        memory, (hidden, j) = 1 - torch.logspace(0, -1, units), (self.hidden, torch.arange(units))
-        gates[:, :, :3] *= 0.3
-        decay[:, :, ::2] *= 0.3
+        f_i_o = gates[:, :, :3]
+        g = gates[:, :, 3]
+        gamma1_gamma3 = decay[:, :, ::2]
+        memory = 1 - torch.logspace(0, -1, units)
+
+        f_i_o *= 0.3
+        gamma1_gamma3 *= 0.3
         gates[:, -1] = torch.tensor([[0.0], [3.0], [3.0], [0.0]])
-        decay[:, -1, ::2] = 2.5
-        gates[:, :hidden, 3] *= 0.1
-        gates[:, hidden:, 3] *= 3 * (1 - memory).sqrt()
-        gates[:, j, 3, j] = memory / 0.89  # what γ1, γ3, i and o let through together
+        gamma1_gamma3[:, -1] = 2.5
+        g[:, : self.hidden] *= 0.1
+        g[:, self.hidden :] *= 3 * (1 - memory).sqrt()
+        unit = torch.arange(units)
+        g[:, unit, unit] = memory / 0.89  # what γ1, γ3, i and o let through together
 
     def forward(
         self, x: Tensor, delta: Tensor, mask: Tensor, h: Tensor, c: Tensor
@@ -76,7 +84,8 @@ class SlanCell(nn.Module):
         gamma1, gamma2, gamma3 = (self.decay.mT @ torch.cat([tau, x], 1)).tanh().chunk(3, 1)
         f, i, o, g = (self.gates.mT @ torch.cat([gamma1 * h, x], 1)).chunk(4, 1)
 
-        kept, added = f.sigmoid() * c, i.sigmoid() * g.tanh()
+        kept = f.sigmoid() * c
+        added = i.sigmoid() * g.tanh()
         c_m = kept + added * gamma2
         h_m = o.sigmoid() * torch.tanh(kept + added * gamma3)
 
@@ -85,7 +94,7 @@ class SlanCell(nn.Module):
         return h.flatten(0, 1).T.unflatten(1, self.memory_shape), c.T
 
     def aggregate(self, c_m: Tensor, switch: Tensor) -> Tensor:
-        """The summary of the measured sensors. It is finite, and unused, if there are none."""
+        """Summarise the measured sensors' c_m. With none, the result is finite and unused."""
         shut_out = 1e30 * (switch - 1)
         if self.aggregation == "max":
             return (c_m + shut_out).amax(0)
@@ -97,7 +106,7 @@ class SlanCell(nn.Module):
 
 
 def _as_columns(rows: Tensor) -> Tensor:
-    """[B, ...] to [..., B], by the two-dimensional transposition that runtimes do fastest."""
+    """Turn [B, ...] into [..., B] by a 2-D transposition, which runtimes do fastest."""
     return rows.flatten(1).T.unflatten(0, rows.shape[1:])
 
 
@@ -106,4 +115,5 @@ def _linear(sensors: int, inputs: int, outputs: int) -> Tensor:
 
 
 def uniform(bound: float, *shape: int) -> Tensor:
+    """Draw a tensor uniformly from −bound to bound."""
     return torch.empty(shape).uniform_(-bound, bound)

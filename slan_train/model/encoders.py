@@ -9,9 +9,12 @@ from .cell import WINDOW
 
 Name = Literal["ip-nets", "transformer", "seft"]
 
+_WAVES = 8
+"""The number of sines and cosines that encode a time."""
+
 
 class Readings(NamedTuple):
-    """Those of B stays, each field [N]. Time is in the unit of Δ, and `position` counts steps."""
+    """The N readings of B stays. `time` is in the unit of Δ, and `position` counts steps."""
 
     stay: Tensor
     position: Tensor
@@ -21,7 +24,7 @@ class Readings(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """`forward(readings, B)` gives [B, H]."""
+    """A model whose `forward(readings, B)` gives a summary [B, H] of each whole stay."""
 
     memory_shape = ()
 
@@ -29,7 +32,9 @@ class Encoder(nn.Module):
 class IpNets(Encoder):
     """Shukla and Marlin's interpolation onto a regular grid, and a GRU; no reconstruction loss."""
 
-    _POINTS, _SHARPER = 11, 10
+    _POINTS = 11
+    _SHARPER = 10
+    """The paper's κ: how many times narrower the kernel for transients is."""
 
     def __init__(self, sensors: int, hidden: int) -> None:
         super().__init__()
@@ -38,11 +43,14 @@ class IpNets(Encoder):
         self.gru = nn.GRU(3 * sensors, hidden, batch_first=True)
 
     def forward(self, readings: Readings, stays: int) -> Tensor:
-        sensors, time = len(self.mixing), readings.time
-        series, count = readings.stay * sensors + readings.sensor, stays * sensors
+        """Interpolate each sensor's readings, mix the sensors, and run the GRU over the grid."""
+        sensors = len(self.mixing)
+        time = readings.time
+        series = readings.stay * sensors + readings.sensor
+        count = stays * sensors
         points = torch.linspace(0, WINDOW, self._POINTS, device=time.device)
         distance = (points - time[:, None]) ** 2
-        nearest = _least(distance, series, count)
+        nearest = _minima(distance, series, count)
         excess = distance - nearest[series]
         alpha = nn.functional.softplus(self.bandwidth).repeat(stays)[:, None]
 
@@ -54,11 +62,13 @@ class IpNets(Encoder):
             intensity = mass * (-alpha * nearest).clamp(min=-30).exp()
             return mean.view(stays, sensors, -1).mT, intensity.view(stays, sensors, -1).mT
 
-        (smooth, intensity), (sharp, _) = interpolant(alpha), interpolant(self._SHARPER * alpha)
+        smooth, intensity = interpolant(alpha)
+        sharp, _ = interpolant(self._SHARPER * alpha)
         level = smooth.mean(1, keepdim=True)
         share = intensity / (intensity.sum(2, keepdim=True) + 1e-6)
         across = (share * (smooth - level)) @ self.mixing + level
-        return self.gru(torch.cat([across, sharp - across, intensity], 2))[1][0]
+        _, last_state = self.gru(torch.cat([across, sharp - across, intensity], 2))
+        return last_state.squeeze(0)
 
 
 class Transformer(Encoder):
@@ -66,57 +76,67 @@ class Transformer(Encoder):
 
     def __init__(self, sensors: int, hidden: int) -> None:
         super().__init__()
-        self.sensors, self.embedding = sensors, nn.Linear(2 * sensors + _WAVES, hidden)
+        self.sensors = sensors
+        self.embedding = nn.Linear(2 * sensors + _WAVES, hidden)
+        heads = 1 if hidden % 2 else 2  # they must divide the width
         layer = nn.TransformerEncoderLayer(
-            hidden, 2 - hidden % 2, 2 * hidden, dropout=0, batch_first=True, norm_first=True
+            hidden, heads, 2 * hidden, dropout=0, batch_first=True, norm_first=True
         )
         self.layers = nn.TransformerEncoder(
             layer, 2, nn.LayerNorm(hidden), enable_nested_tensor=False
         )
 
     def forward(self, readings: Readings, stays: int) -> Tensor:
+        """Pad the stays to one length, attend over their steps, and average."""
         shape = stays, int(readings.position.max()) + 1
-        token = readings.stay, readings.position
+        cell = readings.stay, readings.position, readings.sensor
         value, mask = readings.score.new_zeros(2, *shape, self.sensors)
-        value[(*token, readings.sensor)], mask[(*token, readings.sensor)] = readings.score, 1
-        time, real = value.new_zeros(shape).index_put_(token, readings.time), mask.amax(2)
+        value[cell] = readings.score
+        mask[cell] = 1
+        time = value.new_zeros(shape).index_put_((readings.stay, readings.position), readings.time)
+        real = mask.amax(2)
+        # A stay without any reading attends to its padding, since attending to nothing gives NaN.
+        is_padding = (real == 0) & real.any(1, keepdim=True)
         tokens = self.embedding(torch.cat([value, mask, _waves(time)], 2))
-        states = self.layers(tokens, src_key_padding_mask=(real == 0) & real.any(1, keepdim=True))
+        states = self.layers(tokens, src_key_padding_mask=is_padding)
         return (states * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
 
 
 class Seft(Encoder):
     """Horn et al.: the readings as a set, pooled by attention that knows the set's mean."""
 
-    _HEADS, _KEY = 4, 16
+    _HEADS = 4
+    _KEY = 16
 
     def __init__(self, sensors: int, hidden: int) -> None:
         super().__init__()
-        self.sensors, size = sensors, sensors + 1 + _WAVES
-        self.phi, self.psi = _layers(size, hidden, hidden), _layers(size, self._KEY, self._KEY)
+        self.sensors = sensors
+        size = sensors + 1 + _WAVES
+        self.phi = _layers(size, hidden, hidden)
+        self.psi = _layers(size, self._KEY, self._KEY)
         self.keys = nn.Linear(size + self._KEY, self._HEADS * self._KEY, bias=False)
         self.queries = nn.Parameter(torch.zeros(self._HEADS, self._KEY))
         self.rho = _layers(self._HEADS * hidden, 4 * hidden, hidden)
 
     def forward(self, readings: Readings, stays: int) -> Tensor:
+        """Embed each reading, and pool each stay's embeddings by attention."""
         stay = readings.stay
-        which = torch.eye(self.sensors, device=stay.device)[readings.sensor]
-        elements = torch.cat([_waves(readings.time), readings.score[:, None], which], 1)
-        counts = stay.bincount(minlength=stays).clamp(min=1)
-        whole = _sums(self.psi(elements), stay, stays) / counts[:, None]
+        one_hot = torch.eye(self.sensors, device=stay.device)[readings.sensor]
+        elements = torch.cat([_waves(readings.time), readings.score[:, None], one_hot], 1)
+        counts = stay.bincount(minlength=stays)
+        set_mean = _sums(self.psi(elements), stay, stays) / counts.clamp(min=1)[:, None]
         # Each head's keys meet only its one query, so the two are multiplied first.
         probe = (self.keys.weight.unflatten(0, self.queries.shape) * self.queries[..., None]).sum(1)
-        score = torch.cat([elements, whole.index_select(0, stay)], 1) @ probe.T / self._KEY**0.5
-        weight = (score + _least(-score.detach(), stay, stays)[stay]).exp()
-        sizes, values = stay.bincount(minlength=stays).tolist(), self.phi(elements)
+        score = torch.cat([elements, set_mean.index_select(0, stay)], 1) @ probe.T / self._KEY**0.5
+        weight = (score + _minima(-score.detach(), stay, stays)[stay]).exp()
+        sizes = counts.tolist()
+        values = self.phi(elements)
         pooled = [w.T @ v for w, v in zip(weight.split(sizes), values.split(sizes), strict=True)]
-        return self.rho(
-            (torch.stack(pooled) / _sums(weight, stay, stays).clamp(min=1)[..., None]).flatten(1)
-        )
+        total_weight = _sums(weight, stay, stays).clamp(min=1)
+        return self.rho((torch.stack(pooled) / total_weight[..., None]).flatten(1))
 
 
 ENCODERS: dict[str, type[Encoder]] = {"ip-nets": IpNets, "transformer": Transformer, "seft": Seft}
-_WAVES = 8
 
 
 def _waves(time: Tensor) -> Tensor:
@@ -132,8 +152,8 @@ def _sums(rows: Tensor, group: Tensor, groups: int) -> Tensor:
     return rows.new_zeros(groups, rows.shape[1]).index_add(0, group, rows)
 
 
-def _least(rows: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Zero for a group without rows."""
+def _minima(rows: Tensor, group: Tensor, groups: int) -> Tensor:
+    """Take the minimum of each group's rows, or zero for a group that has none."""
     index = group[:, None].expand_as(rows)
     return rows.new_zeros(groups, rows.shape[1]).scatter_reduce(
         0, index, rows, "amin", include_self=False

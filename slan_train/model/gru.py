@@ -11,11 +11,13 @@ Variant = Literal["gru-d", "gru-mean", "gru-forward", "gru-simple"]
 
 
 class GruCell(nn.Module):
-    """Its inputs are scores, so the empirical mean x̃ that fills a gap is zero."""
+    """A GRU whose inputs are scores, so the empirical mean x̃ that fills a gap is zero."""
 
     def __init__(self, sensors: int, hidden: int, variant: Variant) -> None:
         super().__init__()
-        self.hidden, self.variant, self.memory_shape = hidden, variant, (sensors,)
+        self.hidden = hidden
+        self.variant = variant
+        self.memory_shape = (sensors,)
         inputs = sensors * {"gru-d": 2, "gru-simple": 3}.get(variant, 1)
         self.inputs = nn.Linear(inputs, 3 * hidden)
         """W and V, with b, for r, z and h̃ side by side."""
@@ -33,12 +35,13 @@ class GruCell(nn.Module):
     def drive(
         self, x: Tensor, last: Tensor, delta: Tensor, m: Tensor
     ) -> tuple[Tensor, Tensor | None]:
-        """All of a step that needs no hidden state: the input's part of the gates, and γ_h.
+        """Compute what needs no hidden state: the input's part of the gates, and γ_h.
 
         Each argument is [B, S]. `last` is the sensor's previous reading, and `m` is 0 or 1.
         """
         # As a share of the window, δ has the scale of the other inputs that meet a full matrix.
-        share, gamma_h = delta / WINDOW, None
+        share = delta / WINDOW
+        gamma_h = None
         if self.variant == "gru-d":
             last = last * _gamma(self.input_decay[0] * delta + self.input_decay[1])
             gamma_h = _gamma(self.hidden_decay(share))
@@ -47,6 +50,7 @@ class GruCell(nn.Module):
         return self.inputs(torch.cat([x_hat, *beside], -1)), gamma_h
 
     def recur(self, drive: Tensor, gamma_h: Tensor | None, h: Tensor) -> Tensor:
+        """Compute the next hidden state from h and the two results of `drive`."""
         h_hat = h if gamma_h is None else gamma_h * h
         for_gates, for_candidate = drive.split(2 * self.hidden, -1)
         r, z = torch.sigmoid(for_gates + h_hat @ self.gates).chunk(2, -1)
@@ -57,7 +61,9 @@ class GruCell(nn.Module):
         self, x: Tensor, delta: Tensor, mask: Tensor, last: Tensor, h: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One step, as `SlanCell` takes it. The first feature of x [B, S, F] is the score."""
-        x, m = x[..., 0], mask.to(h.dtype)
+        x = x[..., 0]
+        m = mask.to(h.dtype)
+
         updated = self.recur(*self.drive(x, last, delta, m), h)
         return m * x + (1 - m) * last, torch.where(m.amax(1, keepdim=True) > 0, updated, h)
 

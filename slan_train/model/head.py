@@ -20,7 +20,10 @@ class Head(nn.Module):
     ) -> None:
         super().__init__()
         first = width or outputs
-        inputs = hidden * ((reads != "local") + sensors * (reads != "global") + bool(static))
+        summaries = 0 if reads == "local" else 1
+        memories = 0 if reads == "global" else sensors
+        embeddings = 1 if static else 0
+        inputs = hidden * (summaries + memories + embeddings)
 
         def weight(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(*shape, first).uniform_(-(inputs**-0.5), inputs**-0.5))
@@ -33,10 +36,11 @@ class Head(nn.Module):
         self.rest = nn.Sequential(nn.ReLU(), nn.Linear(width, outputs)) if width else nn.Identity()
 
     def read_memories(self, h: Tensor) -> Tensor | None:
-        """The first layer's part for h [B, S, H]."""
+        """Compute the first layer's part for the memories h [B, S, H], if the head reads them."""
         return None if self.local is None else h.flatten(1) @ self.local.flatten(0, 1)
 
     def forward(self, local: Tensor | None, c: Tensor, static: Tensor) -> Tensor:
+        """Compute logits from the result of `read_memories`, the summary and static features."""
         total: Tensor = self.bias if local is None else self.bias + local
         if self.summary is not None:
             total = total + c @ self.summary

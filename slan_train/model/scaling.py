@@ -31,15 +31,19 @@ class Scaling(nn.Module):
     def __init__(self, inputs: Sequence[Sensor], method: Method, *, tails: bool = False) -> None:
         """With `tails`, quantile scaling goes on past the training values' extremes."""
         super().__init__()
-        self._inputs, self.method, self._tails = inputs, method, tails and method == "quantile"
-        count = 1 if method == "standard" else len(_QUANTILES) - 1 + 2 * self._tails
+        self._inputs = inputs
+        self.method = method
+        self._tails = tails and method == "quantile"
+        count = 1 if method == "standard" else len(_QUANTILES) - 1
+        if self._tails:
+            count += 2
         self.register_buffer("base", torch.zeros(len(inputs)))
         self.register_buffer(
             "segments", torch.tensor([[0.0], [1.0], [0.0]]).repeat(len(inputs), 1, count)
         )
 
     def fit(self, samples: Sequence[np.ndarray]) -> None:
-        """From each input's training values. One that never varies scores zero."""
+        """Place the knots from each input's training values. One that never varies scores zero."""
         for index, sample in enumerate(samples):
             if len(sample) and sample.min() < sample.max():
                 knots, scores = (
@@ -52,16 +56,17 @@ class Scaling(nn.Module):
                 self.segments[index, :, : len(knots) - 1] = torch.from_numpy(segments)
 
     def forward(self, values: Tensor, inputs: Tensor | None = None) -> Tensor:
-        """Scores of finite values [..., inputs], or of values [..., N] of the given inputs [N]."""
-        base, segments = self.base, self.segments
-        if inputs is not None:
-            base, segments = base.index_select(0, inputs), segments.index_select(0, inputs)
+        """Score finite values [..., inputs], or values [..., N] of the given `inputs` [N]."""
+        base = self.base if inputs is None else self.base.index_select(0, inputs)
+        segments = self.segments if inputs is None else self.segments.index_select(0, inputs)
         left, width, rise = segments.unbind(1)
         return base + (((values.unsqueeze(-1) - left) / width).clamp(0, 1) * rise).sum(-1)
 
 
 def _standard(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean, deviation = sample.mean(dtype=np.float64), sample.std(dtype=np.float64)
+    """Return the two knots and scores of clipped standardisation."""
+    mean = sample.mean(dtype=np.float64)
+    deviation = sample.std(dtype=np.float64)
     scores = np.array([-_CLIP, _CLIP])
     return mean + deviation * scores, scores
 
@@ -73,22 +78,23 @@ def _quantile(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(knots) == 1:
         knots = np.unique([ordered[0], knots[0], ordered[-1]])
     rank = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
-    return knots.astype(np.float64), np.array(
-        [_NORMAL.inv_cdf(r / len(ordered)) for r in rank]
-    ).clip(-3, 3)
+    scores = np.array([_NORMAL.inv_cdf(share) for share in rank / len(ordered)])
+    return knots.astype(np.float64), scores.clip(-3, 3)
 
 
 def _with_tails(
     knots: np.ndarray, scores: np.ndarray, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One more knot at each end, twice as far again from the middle, or where values must end."""
+    """Add a knot at each end: twice as far again from the middle, or at the sensor's limit."""
     middle = np.interp(0, scores, knots)
-    lowest = max(knots[0] - 2 * (middle - knots[0]), sensor.range[0])
-    highest = min(knots[-1] + 2 * (knots[-1] - middle), sensor.range[1])
+    least_possible, greatest_possible = sensor.range
+    lowest = max(knots[0] - 2 * (middle - knots[0]), least_possible)
+    highest = min(knots[-1] + 2 * (knots[-1] - middle), greatest_possible)
     knots = np.concatenate([[lowest], knots, [highest]]).astype(np.float32)
     scores = np.concatenate([[scores[0] - _TAIL_RISE], scores, [scores[-1] + _TAIL_RISE]])
     has_room = np.ones(len(knots), bool)
-    has_room[[0, -1]] = knots[0] < knots[1], knots[-2] < knots[-1]
+    has_room[0] = knots[0] < knots[1]
+    has_room[-1] = knots[-2] < knots[-1]
     return knots[has_room].astype(np.float64), scores[has_room]
 
 
@@ -104,18 +110,21 @@ class SeriesFeatures(nn.Module):
         self.register_buffer("thresholds", torch.linspace(-2, 2, thresholds))
 
     def fit(self, samples: Sequence[np.ndarray]) -> None:
-        """From each sensor's training values."""
+        """Fit the scaling to each sensor's training values."""
         self.scaling.fit(samples)
 
     def forward(
         self, values: Tensor, sensor: Tensor | None = None, noise: Tensor | None = None
     ) -> Tensor:
-        """Of finite values [B, S], or of values [N] of the given sensors. `noise` moves scores."""
+        """Compute the features of finite values [B, S], or of values [N] of `sensor` [N].
+
+        `noise` is added to the scores.
+        """
         score = self.scaling(values, sensor)
         return self._expanded((score if noise is None else score + noise).unsqueeze(-1))
 
     def _expanded(self, scores: Tensor) -> Tensor:
-        """From [..., scores] to [..., size]."""
+        """Append the thresholds and the constant to scores [..., n], giving [..., size]."""
         parts = [scores]
         if len(self.thresholds):
             parts.append(torch.tanh(2 * (scores.unsqueeze(-1) - self.thresholds)).flatten(-2))
@@ -124,7 +133,7 @@ class SeriesFeatures(nn.Module):
 
 
 class OrderedFeatures(SeriesFeatures):
-    """The same for each side of a sensor's healthiest value, so that all grow as it gets worse.
+    """Features for each side of a sensor's healthiest value, which all grow as it gets worse.
 
     A side that is not worse is constant. A sensor with no worse side has its whole score on both.
     """
@@ -144,10 +153,13 @@ class OrderedFeatures(SeriesFeatures):
         self.register_buffer("direction", torch.tensor([1.0, -1.0]))
 
     def fit(self, samples: Sequence[np.ndarray]) -> None:
+        """Fit the scaling, and start each worse side at the score of the healthiest value."""
         super().fit(samples)
         healthiest = self.scaling(torch.tensor([sensor.healthiest for sensor in self._sensors]))
         for index, sensor in enumerate(self._sensors):
-            for column, side in enumerate(("high", "low") if sensor.worse else ()):
+            if not sensor.worse:
+                continue
+            for column, side in enumerate(("high", "low")):
                 least = healthiest[index] * self.direction[column]
                 self.limits[0, index, column] = least
                 self.limits[1, index, column] = _UNLIMITED if side in sensor.sides else least
@@ -155,7 +167,7 @@ class OrderedFeatures(SeriesFeatures):
     def forward(
         self, values: Tensor, sensor: Tensor | None = None, noise: Tensor | None = None
     ) -> Tensor:
-        """Here `values` has one more dimension, for the step's high value and its low."""
+        """Compute the features. `values` has a last dimension for the high value and the low."""
         limits = self.limits if sensor is None else self.limits.index_select(1, sensor)
         scores = self.scaling(values.movedim(-1, 0), sensor)
         scores = (scores if noise is None else scores + noise).movedim(0, -1) * self.direction
@@ -179,7 +191,7 @@ class StaticFeatures(nn.Module):
         self.size = 2 * len(static) + len(pairs)
 
     def forward(self, static: Tensor) -> Tensor:
-        """[B, static features], NaN when unknown, to [B, size]."""
+        """Compute the features [B, size] of static values [B, n], which are NaN when unknown."""
         known = ~static.isnan()
         score = torch.where(known, self.scaling(torch.where(known, static, 0)), 0)
         parts = [score, known.to(static.dtype)]

@@ -28,7 +28,10 @@ def forward(
     h: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    size, stride, lengths = h.shape[1], width(lanes), np.diff(stay_bounds)
+    """Fill the tape, from `h_hat` to `h`. See `_Tape` in gru.py for the arrays."""
+    size = h.shape[1]
+    stride = width(lanes)
+    lengths = np.diff(stay_bounds)
     for position in range(lengths.max()):
         now = stay_bounds[:-1][lengths > position] + position
         for t in now:
@@ -69,15 +72,23 @@ def backward(
     h: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """The two matrices come transposed. `d_rz` and `d_tilde` get the gradients of logits."""
-    size, stride, lengths = h.shape[1], width(lanes), np.diff(stay_bounds)
-    d_reset, d_hat = np.empty_like(gamma), np.empty_like(gamma)
+    """Fill `d_gamma`, and `d_rz` and `d_tilde` with the gradients of logits.
+
+    `gates` and `candidate` come transposed.
+    """
+    size = h.shape[1]
+    stride = width(lanes)
+    lengths = np.diff(stay_bounds)
+    d_reset = np.empty_like(gamma)
+    d_hat = np.empty_like(gamma)
     for position in range(lengths.max() - 1, -1, -1):
         now = stay_bounds[:-1][lengths > position] + position
         for t in now:
             for j in range(0, size, stride):
-                d, z = load(d_h, t + 1, j, lanes), load(rz, t, size + j, lanes)
-                new, old = load(h_tilde, t, j, lanes), load(h_hat, t, j, lanes)
+                d = load(d_h, t + 1, j, lanes)
+                z = load(rz, t, size + j, lanes)
+                new = load(h_tilde, t, j, lanes)
+                old = load(h_hat, t, j, lanes)
                 store(d_tilde, t, j, d * z * (1 - new * new))
                 store(d_rz, t, size + j, d * (new - old) * z * (1 - z))
         multiply(d_tilde, candidate, 0, now, 0, len(now), d_reset, lanes)

@@ -13,13 +13,14 @@ _ROWS_IN_CACHE = 32
 
 
 @njit(cache=True)
-def deal(bounds: np.ndarray, workers: int) -> np.ndarray:
-    """A worker for each range: the longest first, each to whoever has least so far."""
+def assign_workers(bounds: np.ndarray, workers: int) -> np.ndarray:
+    """Choose a worker for each range: the longest first, each to the one with least so far."""
     sizes = bounds[1:] - bounds[:-1]
-    worker, burden = np.zeros(len(sizes), np.int64), np.zeros(workers, np.int64)
+    worker = np.zeros(len(sizes), np.int64)
+    assigned = np.zeros(workers, np.int64)
     for job in np.argsort(-sizes):
-        worker[job] = burden.argmin()
-        burden[worker[job]] += sizes[job]
+        worker[job] = assigned.argmin()
+        assigned[worker[job]] += sizes[job]
     return worker
 
 
@@ -35,7 +36,8 @@ def multiply(
     lanes: Lanes,
 ) -> None:
     """out[r] = x[r] @ weight[sensor] for r in rows[first:stop]; `weight` is [S · K, O]."""
-    size, last = x.shape[1], stop - 1
+    size = x.shape[1]
+    last = stop - 1
     for n in range(first, stop, 4):
         r0 = rows[n]
         r1 = rows[min(n + 1, last)]
@@ -48,8 +50,10 @@ def multiply(
             a0 = a1 = a2 = a3 = zeros(lanes)
             for k in range(size):
                 w = load(weight, sensor * size + k, j, lanes)
-                a0, a1 = a0 + item(x, r0, k) * w, a1 + item(x, r1, k) * w
-                a2, a3 = a2 + item(x, r2, k) * w, a3 + item(x, r3, k) * w
+                a0 = a0 + item(x, r0, k) * w
+                a1 = a1 + item(x, r1, k) * w
+                a2 = a2 + item(x, r2, k) * w
+                a3 = a3 + item(x, r3, k) * w
             store(out, r0, j, a0)
             store(out, r1, j, a1)
             store(out, r2, j, a2)
@@ -67,14 +71,15 @@ def product(
     workers: int,
     lanes: Lanes,
 ) -> None:
-    for me in prange(workers):
+    """out[r] = x[r] @ weight[sensor of r] for every row, with the sensors shared among threads."""
+    for thread in prange(workers):
         for sensor in range(len(worker)):
-            if worker[sensor] == me:
+            if worker[sensor] == thread:
                 multiply(x, weight, sensor, rows, bounds[sensor], bounds[sensor + 1], out, lanes)
 
 
 @kernel
-def transpose(weight: np.ndarray, out: np.ndarray) -> None:
+def transpose_top_rows(weight: np.ndarray, out: np.ndarray) -> None:
     """out[sensor] = the top rows of weight[sensor], transposed; several times faster than torch."""
     for sensor in prange(len(out)):
         for block in range(0, out.shape[1], 16):
@@ -96,12 +101,16 @@ def outer(
 ) -> None:
     """out[sensor] = x[its rows].T @ y[its rows], stacked as [S · K, O]."""
     size = x.shape[1]
+    # How many rows each tile prefetches, so that a block's tiles together fetch the next block.
     pace = 1 + _ROWS_IN_CACHE // (out.shape[1] // width(lanes) * ((size + 3) // 4))
-    for me in prange(workers):
+
+    for thread in prange(workers):
         for sensor in range(len(worker)):
-            if worker[sensor] != me:
+            if worker[sensor] != thread:
                 continue
-            top, first, stop = sensor * size, bounds[sensor], bounds[sensor + 1]
+            top = sensor * size
+            first = bounds[sensor]
+            stop = bounds[sensor + 1]
             for block in range(first, max(stop, first + 1), _ROWS_IN_CACHE):
                 ahead = block + _ROWS_IN_CACHE
                 for j in range(0, out.shape[1], width(lanes)):
@@ -115,13 +124,17 @@ def outer(
                             ahead += 1
                         a0 = a1 = a2 = a3 = zeros(lanes)
                         if block > first:
-                            a0, a1 = load(out, top + k0, j, lanes), load(out, top + k1, j, lanes)
-                            a2, a3 = load(out, top + k2, j, lanes), load(out, top + k3, j, lanes)
+                            a0 = load(out, top + k0, j, lanes)
+                            a1 = load(out, top + k1, j, lanes)
+                            a2 = load(out, top + k2, j, lanes)
+                            a3 = load(out, top + k3, j, lanes)
                         for n in range(block, min(block + _ROWS_IN_CACHE, stop)):
                             r = rows[n]
                             v = load(y, r, j, lanes)
-                            a0, a1 = a0 + item(x, r, k0) * v, a1 + item(x, r, k1) * v
-                            a2, a3 = a2 + item(x, r, k2) * v, a3 + item(x, r, k3) * v
+                            a0 = a0 + item(x, r, k0) * v
+                            a1 = a1 + item(x, r, k1) * v
+                            a2 = a2 + item(x, r, k2) * v
+                            a3 = a3 + item(x, r, k3) * v
                         store(out, top + k0, j, a0)
                         store(out, top + k1, j, a1)
                         store(out, top + k2, j, a2)

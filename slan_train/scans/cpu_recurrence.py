@@ -37,7 +37,7 @@ _AHEAD = 16
 
 @inlined
 def _squashed(logits: np.ndarray, r: int, j: int, is_gate: bool, lanes: Lanes) -> Any:
-    """The sigmoid or tanh of a vector. It replaces its logits, for the backward pass."""
+    """Apply the sigmoid or tanh to a vector of logits, in place for the backward pass."""
     x = load(logits, r, j, lanes)
     y = sigmoid(x) if is_gate else tanh(x)
     store(logits, r, j, y)
@@ -46,15 +46,21 @@ def _squashed(logits: np.ndarray, r: int, j: int, is_gate: bool, lanes: Lanes) -
 
 @njit
 def _lockstep(stay_bounds: np.ndarray, stays: np.ndarray) -> np.ndarray:
-    """[steps, 2] each step with the row of `c` before it, in an order that keeps stays abreast."""
+    """Order the stays' steps so that all stays advance together and end together.
+
+    Each row of the result [steps, 2] is a step, and the row of `c` that comes before it.
+    """
     lengths = stay_bounds[stays + 1] - stay_bounds[stays]
-    order, taken, count = np.empty((lengths.sum(), 2), np.int64), np.zeros(len(stays), np.int64), 0
+    order = np.empty((lengths.sum(), 2), np.int64)
+    taken = np.zeros(len(stays), np.int64)
+    count = 0
     longest = lengths.max() if len(stays) else 0
-    for beat in range(1, longest + 1):
+    for tick in range(1, longest + 1):
         for n in range(len(stays)):
-            if (taken[n] + 1) * longest <= beat * lengths[n]:
+            if (taken[n] + 1) * longest <= tick * lengths[n]:
                 step = stay_bounds[stays[n]] + taken[n]
-                order[count, 0], order[count, 1] = step, step if taken[n] else 0
+                order[count, 0] = step
+                order[count, 1] = step if taken[n] else 0
                 taken[n] += 1
                 count += 1
     return order
@@ -77,8 +83,9 @@ def _summarise(
     row: int,
     lanes: Lanes,
 ) -> None:
-    """c[row] from the c_m of rows `first` to `stop`, whose `share` turns from scores to weights."""
-    highest, mass = share[first], np.float32(0)
+    """Aggregate the c_m of a step's rows into c[row], turning `share` from scores to weights."""
+    highest = share[first]
+    mass = np.float32(0)
     for r in range(first, stop):
         highest = max(highest, share[r])
     for r in range(first, stop):
@@ -89,8 +96,8 @@ def _summarise(
     for j in range(0, c.shape[1], width(lanes)):
         summary = load(c_m, first, j, lanes) * (1 if use_max else share[first])
         for r in range(first + 1, stop):
-            own = load(c_m, r, j, lanes)
-            summary = maximum(own, summary) if use_max else summary + share[r] * own
+            proposal = load(c_m, r, j, lanes)
+            summary = maximum(proposal, summary) if use_max else summary + share[r] * proposal
         store(c, row, j, summary)
 
 
@@ -103,7 +110,7 @@ def forward(
     weight: np.ndarray,
     attention: np.ndarray,
     use_max: bool,
-    scored: bool,
+    use_attention: bool,
     x: np.ndarray,
     decay: np.ndarray,
     u: np.ndarray,
@@ -116,11 +123,19 @@ def forward(
     workers: int,
     lanes: Lanes,
 ) -> None:
-    size, stride, sensors = h.shape[1], width(lanes), len(weight) // u.shape[1]
-    following, waiting = np.empty_like(previous), np.ones(len(previous), np.bool_)
-    for me in prange(workers):
-        stays = np.flatnonzero(worker == me)
-        queue, ends = np.empty(sensors * len(stays), np.int32), np.arange(sensors) * len(stays)
+    """Fill the tape, from `decay` to `c`. See `Tape` and `Layout` for the arrays.
+
+    `weight` is each sensor's U over W, stacked as [S · (H + F), 4H].
+    """
+    size = h.shape[1]
+    stride = width(lanes)
+    sensors = len(weight) // u.shape[1]
+    following = np.empty_like(previous)
+    waiting = np.ones(len(previous), np.bool_)
+    for thread in prange(workers):
+        stays = np.flatnonzero(worker == thread)
+        queue = np.empty(sensors * len(stays), np.int32)
+        ends = np.arange(sensors) * len(stays)
         for stay in stays:
             for r in range(step_bounds[stay_bounds[stay]], step_bounds[stay_bounds[stay + 1]]):
                 following[r] = -1
@@ -131,8 +146,10 @@ def forward(
 
         order = _lockstep(stay_bounds, stays)
         for turn in range(len(order)):
-            step, before = order[turn, 0], order[turn, 1]
-            first, stop = step_bounds[step], step_bounds[step + 1]
+            step = order[turn, 0]
+            before = order[turn, 1]
+            first = step_bounds[step]
+            stop = step_bounds[step + 1]
             for r in range(first, stop):
                 m = sensor[r]
                 if waiting[r]:
@@ -155,12 +172,13 @@ def forward(
                     g = _squashed(gates, r, 3 * size + j, False, lanes)
                     gamma2 = _squashed(decay, r, size + j, False, lanes)
                     gamma3 = _squashed(decay, r, 2 * size + j, False, lanes)
-                    kept, added = f * load(c, before, j, lanes), i * g
-                    own = kept + added * gamma2
-                    store(c_m, r, j, own)
+                    kept = f * load(c, before, j, lanes)
+                    added = i * g
+                    proposal = kept + added * gamma2
+                    store(c_m, r, j, proposal)
                     store(h, r + 1, j, o * tanh(kept + added * gamma3))
-                    score += own * load(attention, 0, j, lanes)
-                share[r] = total(score) if scored else 0
+                    score += proposal * load(attention, 0, j, lanes)
+                share[r] = total(score) if use_attention else 0
                 if following[r] >= 0:
                     _enqueue(following[r], m, queue, ends)
                     prefetch(decay, following[r])
@@ -182,7 +200,7 @@ def backward(
     transposed: np.ndarray,
     attention: np.ndarray,
     use_max: bool,
-    scored: bool,
+    use_attention: bool,
     dh: np.ndarray,
     dc: np.ndarray,
     decay: np.ndarray,
@@ -196,18 +214,26 @@ def backward(
     workers: int,
     lanes: Lanes,
 ) -> None:
-    """`transposed` is each sensor's U, stacked as [S · 4H, H]."""
-    size, stride, sensors = h.shape[1], width(lanes), len(transposed) // gates.shape[1]
+    """Replace `decay`, `gates` and `share` with the gradients of their logits.
+
+    `transposed` is each sensor's U, stacked as [S · 4H, H].
+    """
+    size = h.shape[1]
+    stride = width(lanes)
+    sensors = len(transposed) // gates.shape[1]
     du = dh[1:]  # A row's own place in `dh` is spent by then, and still in the cache.
     waiting = np.zeros(len(previous), np.bool_)
-    for me in prange(workers):
-        stays = np.flatnonzero(worker == me)
-        queue, ends = np.empty(sensors * len(stays), np.int32), np.arange(sensors) * len(stays)
+    for thread in prange(workers):
+        stays = np.flatnonzero(worker == thread)
+        queue = np.empty(sensors * len(stays), np.int32)
+        ends = np.arange(sensors) * len(stays)
         ties = np.empty((1, size), np.float32)
         order = _lockstep(stay_bounds, stays)
         for turn in range(len(order) - 1, -1, -1):
-            step, before = order[turn, 0], order[turn, 1]
-            first, stop = step_bounds[step], step_bounds[step + 1]
+            step = order[turn, 0]
+            before = order[turn, 1]
+            first = step_bounds[step]
+            stop = step_bounds[step + 1]
             for j in range(0, size, stride):
                 if first == stop:
                     store(dc, before, j, load(dc, before, j, lanes) + load(dc, step + 1, j, lanes))
@@ -218,11 +244,12 @@ def backward(
                     store(ties, 0, j, count)
 
             for r in range(first, stop):
-                m, soon = sensor[r], max(r - _AHEAD, 0)
-                prefetch(gates, soon)
-                prefetch(decay, soon)
-                if scored or use_max:
-                    prefetch(c_m, soon)
+                m = sensor[r]
+                prefetched = max(r - _AHEAD, 0)
+                prefetch(gates, prefetched)
+                prefetch(decay, prefetched)
+                if use_attention or use_max:
+                    prefetch(c_m, prefetched)
                 if waiting[r]:
                     multiply(gates, transposed, m, queue, m * len(stays), ends[m], du, lanes)
                     for n in range(m * len(stays), ends[m]):
@@ -230,37 +257,45 @@ def backward(
                         p = previous[q] + 1
                         waiting[p - 1] = False
                         for j in range(0, size, stride):
-                            gamma1, d_u = load(decay, q, j, lanes), load(du, q, j, lanes)
+                            gamma1 = load(decay, q, j, lanes)
+                            d_u = load(du, q, j, lanes)
                             store(decay, q, j, d_u * load(h, p, j, lanes) * (1 - gamma1 * gamma1))
                             store(dh, p, j, load(dh, p, j, lanes) + d_u * gamma1)
                     ends[m] = m * len(stays)
 
-                part, pull = share[r], zeros(lanes)
-                for j in range(0, size * scored, stride):
+                row_share = share[r]
+                d_share = zeros(lanes)
+                for j in range(0, size if use_attention else 0, stride):
                     excess = load(c_m, r, j, lanes) - load(c, step + 1, j, lanes)
-                    pull += load(dc, step + 1, j, lanes) * excess
-                share[r] = part * total(pull)
+                    d_share += load(dc, step + 1, j, lanes) * excess
+                share[r] = row_share * total(d_share)
                 for j in range(0, size, stride):
-                    d_own = load(dc, step + 1, j, lanes)
+                    d_proposal = load(dc, step + 1, j, lanes)
                     if use_max:
                         won = at_least(load(c_m, r, j, lanes), load(c, step + 1, j, lanes))
-                        d_own *= won / load(ties, 0, j, lanes)
+                        d_proposal *= won / load(ties, 0, j, lanes)
                     else:
-                        d_own = part * d_own + share[r] * load(attention, 0, j, lanes)
-                    f, i = load(gates, r, j, lanes), load(gates, r, size + j, lanes)
-                    o, g = load(gates, r, 2 * size + j, lanes), load(gates, r, 3 * size + j, lanes)
+                        d_proposal = row_share * d_proposal + share[r] * load(
+                            attention, 0, j, lanes
+                        )
+                    f = load(gates, r, j, lanes)
+                    i = load(gates, r, size + j, lanes)
+                    o = load(gates, r, 2 * size + j, lanes)
+                    g = load(gates, r, 3 * size + j, lanes)
                     gamma2 = load(decay, r, size + j, lanes)
                     gamma3 = load(decay, r, 2 * size + j, lanes)
-                    summary, d_h = load(c, before, j, lanes), load(dh, r + 1, j, lanes)
+                    summary = load(c, before, j, lanes)
+                    d_h = load(dh, r + 1, j, lanes)
                     squashed = tanh(f * summary + i * g * gamma3)
                     d_inner = d_h * o * (1 - squashed * squashed)
-                    d_kept, d_added = d_own + d_inner, d_own * gamma2 + d_inner * gamma3
+                    d_kept = d_proposal + d_inner
+                    d_added = d_proposal * gamma2 + d_inner * gamma3
                     store(dc, before, j, load(dc, before, j, lanes) + d_kept * f)
                     store(gates, r, j, d_kept * summary * f * (1 - f))
                     store(gates, r, size + j, d_added * g * i * (1 - i))
                     store(gates, r, 2 * size + j, d_h * squashed * o * (1 - o))
                     store(gates, r, 3 * size + j, d_added * i * (1 - g * g))
-                    store(decay, r, size + j, d_own * i * g * (1 - gamma2 * gamma2))
+                    store(decay, r, size + j, d_proposal * i * g * (1 - gamma2 * gamma2))
                     store(decay, r, 2 * size + j, d_inner * i * g * (1 - gamma3 * gamma3))
                     if previous[r] < 0:
                         store(decay, r, j, zeros(lanes))

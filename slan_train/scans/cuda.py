@@ -1,4 +1,4 @@
-"""A GPU's `Kernels`."""
+"""The `Kernels` of a fused scan on a GPU, in Triton."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from triton import cdiv, next_power_of_2
 from ..model.cell import Aggregation
 from . import cuda_products, cuda_recurrence
 from .packing import Groups, Packed
-from .tape import Tape
+from .tape import Gradients, Tape
 
 # Measured on an H100. Unless it is told that it may use every register, the assembler keeps few
 # loads in flight, and the recurrence takes nearly three times as long.
@@ -17,7 +17,9 @@ TUNING = {"R": 8, "UNROLL": 16, "num_warps": 8, "maxnreg": 255}
 
 
 def product(x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
-    (sensors, size, columns), out = weight.shape, x.new_empty(len(x), weight.shape[2])
+    """Multiply each row of x [N, K] by its sensor's matrix in weight [S, K, O]."""
+    sensors, size, columns = weight.shape
+    out = x.new_empty(len(x), columns)
     blocks = _blocks(size, columns, rows=32)
     # The commonest sensor has several times the average's rows.
     shares = min(max(cdiv(4 * len(x), sensors * blocks["BLOCK_N"]), 1), 1024)
@@ -27,6 +29,7 @@ def product(x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
 
 
 def outer(x: Tensor, y: Tensor, groups: Groups) -> Tensor:
+    """Compute xᵀ y [S, K, O] over each sensor's rows of x [N, K] and y [N, O]."""
     out = x.new_empty(len(groups.bounds) - 1, x.shape[1], y.shape[1])
     blocks = _blocks(x.shape[1], y.shape[1], rows=64)
     grid = len(out), cdiv(x.shape[1], blocks["BLOCK_K"]), cdiv(y.shape[1], blocks["BLOCK_O"])
@@ -42,6 +45,7 @@ def forward(
     x: Tensor,
     tape: Tape,
 ) -> None:
+    """Run the recurrence and fill the tape; see `Kernels.forward`."""
     tape.u[:, len(attention) :] = x
     _recur(cuda_recurrence.forward, batch, weight, attention, aggregation, tape)
 
@@ -54,24 +58,16 @@ def backward(
     dh: Tensor,
     dc: Tensor,
     tape: Tape,
-) -> tuple[Tensor, Tensor, Tensor]:
-    d_decay, d_gates = torch.empty_like(tape.decay), torch.empty_like(tape.gates)
+) -> Gradients:
+    """Run the backward pass; see `Kernels.backward`."""
+    d_decay = torch.empty_like(tape.decay)
+    d_gates = torch.empty_like(tape.gates)
     d_attention = attention.new_empty(len(batch.stay_bounds) - 1, len(attention))
     transposed = weight[:, : len(attention)].mT.contiguous()
-    scratch = (dh, dc, torch.zeros_like(dh))
-    _recur(
-        cuda_recurrence.backward,
-        batch,
-        transposed,
-        attention,
-        aggregation,
-        tape,
-        *scratch,
-        d_decay,
-        d_gates,
-        d_attention,
-    )
-    return d_decay, d_gates, d_attention.sum(0)
+    carried = torch.zeros_like(dh)
+    gradients = (dh, dc, carried, d_decay, d_gates, d_attention)
+    _recur(cuda_recurrence.backward, batch, transposed, attention, aggregation, tape, *gradients)
+    return Gradients(d_decay, d_gates, d_attention.sum(0))
 
 
 def _recur(
@@ -96,7 +92,7 @@ def _recur(
 
 
 def _blocks(size: int, columns: int, rows: int) -> dict[str, int]:
-    """A dot product needs sides of at least 16."""
+    """Choose the tile sizes of a product. Triton's `dot` needs sides of at least 16."""
     block = min(max(next_power_of_2(columns), 16), 64)
     return {
         "K": size,

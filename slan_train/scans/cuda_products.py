@@ -62,7 +62,8 @@ def outer(
     sensor = tl.program_id(0).to(tl.int64)
     k = tl.program_id(1) * BLOCK_K + tl.arange(0, BLOCK_K)
     o = tl.program_id(2) * BLOCK_O + tl.arange(0, BLOCK_O)
-    first, stop = tl.load(bounds + sensor), tl.load(bounds + sensor + 1)
+    first = tl.load(bounds + sensor)
+    stop = tl.load(bounds + sensor + 1)
     total = tl.zeros((BLOCK_K, BLOCK_O), tl.float32)
     for start in range(first, stop, BLOCK_N):
         n = start + tl.arange(0, BLOCK_N)

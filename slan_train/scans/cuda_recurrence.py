@@ -20,8 +20,9 @@ def _tanh(x: tensor) -> tensor:
 def _activations(
     f: tensor, i: tensor, o: tensor, g: tensor, decay: tensor, inside: tensor, H: constexpr
 ) -> "tuple[tensor, ...]":
-    """f, i, o, g, γ2 and γ3."""
-    gamma2, gamma3 = tl.load(decay + H, inside, 0.0), tl.load(decay + 2 * H, inside, 0.0)
+    """Squash the gates' logits, load γ2 and γ3, and return all six."""
+    gamma2 = tl.load(decay + H, inside, 0.0)
+    gamma3 = tl.load(decay + 2 * H, inside, 0.0)
     return tl.sigmoid(f), tl.sigmoid(i), tl.sigmoid(o), _tanh(g), _tanh(gamma2), _tanh(gamma3)
 
 
@@ -37,7 +38,8 @@ def _store_gates(
 
 @triton.jit
 def _load_gates(at: tensor, inside: tensor, stride: constexpr) -> "tuple[tensor, ...]":
-    f, i = tl.load(at, inside, 0.0), tl.load(at + stride, inside, 0.0)
+    f = tl.load(at, inside, 0.0)
+    i = tl.load(at + stride, inside, 0.0)
     return f, i, tl.load(at + 2 * stride, inside, 0.0), tl.load(at + 3 * stride, inside, 0.0)
 
 
@@ -63,15 +65,18 @@ def forward(
     UNROLL: constexpr,
     AGGREGATION: constexpr,
 ) -> None:
-    """`u` comes with x in its last columns. `share` gets each reading's attention score."""
+    """Fill the tape. `u` comes with x in its last columns, and `share` gets attention scores."""
     j = tl.arange(0, P)[None, :]
-    scorer, summary = tl.load(attention + j, j < H, 0.0), tl.zeros((1, P), tl.float32)
-    for step in range(
-        tl.load(stay_bounds + tl.program_id(0)), tl.load(stay_bounds + tl.program_id(0) + 1)
-    ):
-        first, stop = tl.load(step_bounds + step), tl.load(step_bounds + step + 1)
+    attention_vector = tl.load(attention + j, j < H, 0.0)
+    summary = tl.zeros((1, P), tl.float32)
+    first_step = tl.load(stay_bounds + tl.program_id(0))
+    stop_step = tl.load(stay_bounds + tl.program_id(0) + 1)
+    for step in range(first_step, stop_step):
+        first = tl.load(step_bounds + step)
+        stop = tl.load(step_bounds + step + 1)
         merged = tl.full((1, P), -1e30 if AGGREGATION == "max" else 0.0, tl.float32)
-        highest, mass = -1e30, 0.0
+        highest = -1e30
+        mass = 0.0
         for start in range(first, stop, R):
             r = (start + tl.arange(0, R)[:, None]).to(tl.int64)
             live = r < stop
@@ -83,31 +88,43 @@ def forward(
             tl.debug_barrier()
 
             f = tl.zeros((R, P), tl.float32)
-            i, o, g = f, f, f
+            i = f
+            o = f
+            g = f
             for k in tl.range(K, loop_unroll_factor=UNROLL):
                 a = tl.load(u + r * K + k, live, 0.0)
                 wf, wi, wo, wg = _load_gates(matrix + k * 4 * H, inside, H)
-                f, i, o, g = f + a * wf, i + a * wi, o + a * wo, g + a * wg
+                f = f + a * wf
+                i = i + a * wi
+                o = o + a * wo
+                g = g + a * wg
             _store_gates(gates + r * 4 * H + j, f, i, o, g, inside, H)
 
             f, i, o, g, gamma2, gamma3 = _activations(f, i, o, g, decay + r * 3 * H + j, inside, H)
-            kept, added = f * summary, i * g
-            own = kept + added * gamma2
+            kept = f * summary
+            added = i * g
+            proposal = kept + added * gamma2
             tl.store(h + (r + 1) * H + j, o * _tanh(kept + added * gamma3), inside)
             if AGGREGATION == "mean":
-                merged += tl.sum(tl.where(live, own, 0.0), 0, keep_dims=True)
+                merged += tl.sum(tl.where(live, proposal, 0.0), 0, keep_dims=True)
                 mass = (stop - first).to(tl.float32)
             elif AGGREGATION == "max":
-                tl.store(c_m + r * H + j, own, inside)
-                merged = tl.maximum(merged, tl.max(tl.where(live, own, -1e30), 0, keep_dims=True))
+                tl.store(c_m + r * H + j, proposal, inside)
+                merged = tl.maximum(
+                    merged, tl.max(tl.where(live, proposal, -1e30), 0, keep_dims=True)
+                )
             else:
-                tl.store(c_m + r * H + j, own, inside)
-                score = tl.where(live, tl.sum(own * scorer, 1, keep_dims=True), -1e30)
+                tl.store(c_m + r * H + j, proposal, inside)
+                score = tl.where(
+                    live, tl.sum(proposal * attention_vector, 1, keep_dims=True), -1e30
+                )
                 tl.store(share + r, score, live)
                 top = tl.maximum(highest, tl.max(score))
-                fade, part = tl.exp(highest - top), tl.exp(score - top)
-                merged = merged * fade + tl.sum(part * own, 0, keep_dims=True)
-                mass, highest = mass * fade + tl.sum(part), top
+                fade = tl.exp(highest - top)
+                exp_score = tl.exp(score - top)
+                merged = merged * fade + tl.sum(exp_score * proposal, 0, keep_dims=True)
+                mass = mass * fade + tl.sum(exp_score)
+                highest = top
         if first < stop:
             summary = merged if AGGREGATION == "max" else merged / mass
         tl.store(c + tl.cast(step + 1, tl.int64) * H + j, summary, j < H)
@@ -142,23 +159,31 @@ def backward(
     UNROLL: constexpr,
     AGGREGATION: constexpr,
 ) -> None:
-    """`transposed` is each sensor's U as [4H, H], and `d_attention` has a row per stay.
+    """Fill `d_decay`, `d_gates` and `d_attention`, which has a row per stay.
+
+    `transposed` is each sensor's U as [4H, H].
 
     `carried`, which is zero and shaped like `dh`, takes each memory's gradient from the next one.
     """
-    j, stay = tl.arange(0, P)[None, :], tl.program_id(0)
-    first_step, last_step = tl.load(stay_bounds + stay), tl.load(stay_bounds + stay + 1)
-    scorer, d_scorer = tl.load(attention + j, j < H, 0.0), tl.zeros((R, P), tl.float32)
+    j = tl.arange(0, P)[None, :]
+    stay = tl.program_id(0)
+    first_step = tl.load(stay_bounds + stay)
+    stop_step = tl.load(stay_bounds + stay + 1)
+    attention_vector = tl.load(attention + j, j < H, 0.0)
+    d_vector = tl.zeros((R, P), tl.float32)
     d_summary = tl.zeros((1, P), tl.float32)
-    for back in range(last_step - first_step):
-        step = (last_step - 1 - back).to(tl.int64)
-        first, stop = tl.load(step_bounds + step), tl.load(step_bounds + step + 1)
+    for back in range(stop_step - first_step):
+        step = (stop_step - 1 - back).to(tl.int64)
+        first = tl.load(step_bounds + step)
+        stop = tl.load(step_bounds + step + 1)
         summary = tl.load(c + tl.where(step > first_step, step, 0) * H + j, j < H, 0.0)
         after = tl.load(c + (step + 1) * H + j, j < H, 0.0)
         d_after = d_summary + tl.load(dc + (step + 1) * H + j, j < H, 0.0)
         d_summary = tl.where(first < stop, 0.0, d_after)
 
-        ties, highest, mass = tl.zeros((1, P), tl.float32), -1e30, 0.0
+        ties = tl.zeros((1, P), tl.float32)
+        highest = -1e30
+        mass = 0.0
         for start in range(first, stop, R):
             r = (start + tl.arange(0, R)[:, None]).to(tl.int64)
             if AGGREGATION == "max":
@@ -167,7 +192,8 @@ def backward(
             elif AGGREGATION == "attention":
                 score = tl.load(share + r, r < stop, -1e30)
                 top = tl.maximum(highest, tl.max(score))
-                mass, highest = mass * tl.exp(highest - top) + tl.sum(tl.exp(score - top)), top
+                mass = mass * tl.exp(highest - top) + tl.sum(tl.exp(score - top))
+                highest = top
 
         for start in range(first, stop, R):
             r = (start + tl.arange(0, R)[:, None]).to(tl.int64)
@@ -179,30 +205,32 @@ def backward(
             memory = tl.load(h + before, inside, 0.0)
             f, i, o, g = _load_gates(gates + r * 4 * H + j, inside, H)
             f, i, o, g, gamma2, gamma3 = _activations(f, i, o, g, decay + r * 3 * H + j, inside, H)
-            d_h = tl.load(dh + (r + 1) * H + j, inside, 0.0) + tl.load(
-                carried + (r + 1) * H + j, inside, 0.0
-            )
+            d_h = tl.load(dh + (r + 1) * H + j, inside, 0.0)
+            d_h += tl.load(carried + (r + 1) * H + j, inside, 0.0)
             if AGGREGATION == "mean":
-                d_own = tl.where(live, d_after / (stop - first), 0.0)
+                d_proposal = tl.where(live, d_after / (stop - first), 0.0)
             elif AGGREGATION == "max":
-                d_own = tl.where(
-                    tl.load(c_m + r * H + j, inside, -1e30) >= after,
-                    d_after / tl.maximum(ties, 1),
-                    0.0,
-                )
+                is_max = tl.load(c_m + r * H + j, inside, -1e30) >= after
+                d_proposal = tl.where(is_max, d_after / tl.maximum(ties, 1), 0.0)
             else:
-                own = tl.load(c_m + r * H + j, inside, 0.0)
-                part = tl.exp(tl.load(share + r, live, -1e30) - highest) / mass
-                d_score = part * tl.sum(d_after * (own - after), 1, keep_dims=True)
-                d_own, d_scorer = part * d_after + d_score * scorer, d_scorer + d_score * own
+                proposal = tl.load(c_m + r * H + j, inside, 0.0)
+                row_share = tl.exp(tl.load(share + r, live, -1e30) - highest) / mass
+                d_score = row_share * tl.sum(d_after * (proposal - after), 1, keep_dims=True)
+                d_proposal = row_share * d_after + d_score * attention_vector
+                d_vector = d_vector + d_score * proposal
 
             squashed = _tanh(f * summary + i * g * gamma3)
             d_inner = d_h * o * (1 - squashed * squashed)
-            d_kept, d_added = d_own + d_inner, d_own * gamma2 + d_inner * gamma3
-            df, di = d_kept * summary * f * (1 - f), d_added * g * i * (1 - i)
-            do, dg = d_h * squashed * o * (1 - o), d_added * i * (1 - g * g)
+            d_kept = d_proposal + d_inner
+            d_added = d_proposal * gamma2 + d_inner * gamma3
+            df = d_kept * summary * f * (1 - f)
+            di = d_added * g * i * (1 - i)
+            do = d_h * squashed * o * (1 - o)
+            dg = d_added * i * (1 - g * g)
             _store_gates(d_gates + r * 4 * H + j, df, di, do, dg, inside, H)
-            tl.store(d_decay + r * 3 * H + H + j, d_own * i * g * (1 - gamma2 * gamma2), inside)
+            tl.store(
+                d_decay + r * 3 * H + H + j, d_proposal * i * g * (1 - gamma2 * gamma2), inside
+            )
             tl.store(
                 d_decay + r * 3 * H + 2 * H + j, d_inner * i * g * (1 - gamma3 * gamma3), inside
             )
@@ -217,4 +245,4 @@ def backward(
             tl.store(d_decay + r * 3 * H + j, du * memory * (1 - gamma1 * gamma1), inside)
             tl.store(carried + before, du * gamma1, inside)
         tl.debug_barrier()
-    tl.store(d_attention + stay * H + j, tl.sum(d_scorer, 0, keep_dims=True), j < H)
+    tl.store(d_attention + stay * H + j, tl.sum(d_vector, 0, keep_dims=True), j < H)

@@ -14,11 +14,14 @@ from .tape import Kernels, Tape
 
 @dataclass(frozen=True)
 class FusedScan:
+    """The `Scan` that computes only measured sensors, with one device's kernels."""
+
     kernels: Kernels
 
     def memories(
         self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
     ) -> tuple[Tensor, Tensor]:
+        """Compute h [V, H] of the visible rows and c [Q, H] of the read steps."""
         groups = Groups(batch.by_sensor, batch.sensor_bounds)
         timing = torch.stack([delta, torch.ones_like(delta)], 1)
         tau = _PerSensor.apply(None, timing, cell.time2vec, groups, self.kernels).sin()
@@ -28,6 +31,7 @@ class FusedScan:
         )
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+        """Multiply each row of x [N, K] by its sensor's matrix in weight [S, K, O]."""
         return _PerSensor.apply(x, None, weight, groups, self.kernels)
 
 
@@ -54,13 +58,17 @@ class _PerSensor(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), dy, dx = ctx.saved_tensors, dy.contiguous(), None
+        x, weight = ctx.saved_tensors
+        dy = dy.contiguous()
+        dx = None
         if ctx.learned:
             dx = ctx.kernels.product(dy, weight[:, : ctx.learned].mT, ctx.groups)
         return dx, None, ctx.kernels.outer(x, dy, ctx.groups), None, None
 
 
 class _Recurrence(torch.autograd.Function):
+    """The recurrence of `SlanCell`, from the logits of its decays to what the head reads."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -72,42 +80,42 @@ class _Recurrence(torch.autograd.Function):
         batch: Packed,
         kernels: Kernels,
     ) -> tuple[Tensor, Tensor]:
-        rows, hidden, new = len(x), decay.shape[1] // 3, decay.new_empty
-        h, c = new(rows + 1, hidden), new(len(batch.step_bounds), hidden)
+        rows = len(x)
+        hidden = decay.shape[1] // 3
+        h = decay.new_empty(rows + 1, hidden)
+        c = decay.new_empty(len(batch.step_bounds), hidden)
         h[0] = c[0] = c[-1] = 0  # the last step may be padding, which no kernel writes
         tape = Tape(
-            decay,
-            new(rows, weight.shape[1]),
-            new(rows, 4 * hidden),
-            new(rows, hidden),
-            new(rows),
-            h,
-            c,
+            decay=decay,
+            u=decay.new_empty(rows, weight.shape[1]),
+            gates=decay.new_empty(rows, 4 * hidden),
+            c_m=decay.new_empty(rows, hidden),
+            share=decay.new_empty(rows),
+            h=h,
+            c=c,
         )
-        scorer = decay.new_zeros(hidden) if attention is None else attention
-        kernels.forward(batch, weight, scorer, aggregation, x, tape)
-        ctx.save_for_backward(weight, scorer, *tape)
-        ctx.aggregation, ctx.batch, ctx.kernels = aggregation, batch, kernels
+        ctx.has_attention = attention is not None
+        if attention is None:
+            attention = decay.new_zeros(hidden)
+        kernels.forward(batch, weight, attention, aggregation, x, tape)
+        ctx.save_for_backward(weight, attention, *tape)
+        ctx.aggregation = aggregation
+        ctx.batch = batch
+        ctx.kernels = kernels
         return h[1:].index_select(0, batch.visible), c[1:].index_select(0, batch.read)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_visible: Tensor, d_read: Tensor) -> tuple[Tensor | None, ...]:
-        weight, scorer, *saved = ctx.saved_tensors
-        tape, batch = Tape(*saved), ctx.batch
-        dh, dc = torch.zeros_like(tape.h), torch.zeros_like(tape.c)
+        weight, attention, *saved = ctx.saved_tensors
+        tape = Tape(*saved)
+        batch = ctx.batch
+        dh = torch.zeros_like(tape.h)
+        dc = torch.zeros_like(tape.c)
         dh[1:].index_copy_(0, batch.visible.long(), d_visible)
         dc[1:].index_copy_(0, batch.read.long(), d_read)
-        d_decay, d_gates, d_attention = ctx.kernels.backward(
-            batch, weight, scorer, ctx.aggregation, dh, dc, tape
-        )
-        d_weight = ctx.kernels.outer(tape.u, d_gates, Groups(batch.by_sensor, batch.sensor_bounds))
-        return (
-            d_decay,
-            d_weight,
-            d_attention if ctx.needs_input_grad[2] else None,
-            None,
-            None,
-            None,
-            None,
-        )
+        gradients = ctx.kernels.backward(batch, weight, attention, ctx.aggregation, dh, dc, tape)
+        groups = Groups(batch.by_sensor, batch.sensor_bounds)
+        d_weight = ctx.kernels.outer(tape.u, gradients.gates, groups)
+        d_attention = gradients.attention if ctx.has_attention else None
+        return gradients.decay, d_weight, d_attention, None, None, None, None

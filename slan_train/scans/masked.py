@@ -8,29 +8,37 @@ from .packing import Groups, Packed
 
 
 class MaskedScan:
+    """The `Scan` that pads the stays and steps the torch cell over all sensors."""
+
     def memories(
         self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
     ) -> tuple[Tensor, Tensor]:
-        (stay, position, step), sensor = batch.places(), batch.sensor.long()
-        shape = (int(position.max()) + 1, len(batch.stay_bounds) - 1, len(cell.gates))
+        """Compute h [V, H] of the visible rows and c [Q, H] of the read steps."""
+        stay, position, step = batch.places()
+        sensor = batch.sensor.long()
+        longest = int(position.max()) + 1
+        stays = len(batch.stay_bounds) - 1
+        sensors = len(cell.gates)
 
         def padded(rows: Tensor) -> Tensor:
-            return rows.new_zeros(*shape, *rows.shape[1:]).index_put(
-                (position[step], stay[step], sensor), rows
-            )
+            grid = rows.new_zeros(longest, stays, sensors, *rows.shape[1:])
+            return grid.index_put((position[step], stay[step], sensor), rows)
 
-        h, c = x.new_zeros(*shape[1:], cell.hidden), x.new_zeros(shape[1], cell.hidden)
-        states = []
+        h = x.new_zeros(stays, sensors, cell.hidden)
+        c = x.new_zeros(stays, cell.hidden)
+        all_h = []
+        all_c = []
         for inputs in zip(padded(x), padded(delta), padded(sensor >= 0), strict=True):
             h, c = cell(*inputs, h, c)
-            states.append((h, c))
-        all_h, all_c = map(torch.stack, zip(*states, strict=True))
+            all_h.append(h)
+            all_c.append(c)
         at = step[batch.visible]
-        return all_h[position[at], stay[at], sensor[batch.visible]], all_c[
-            position[batch.read], stay[batch.read]
-        ]
+        visible_h = torch.stack(all_h)[position[at], stay[at], sensor[batch.visible]]
+        read_c = torch.stack(all_c)[position[batch.read], stay[batch.read]]
+        return visible_h, read_c
 
     def per_sensor(self, x: Tensor, weight: Tensor, groups: Groups) -> Tensor:
+        """Multiply each row of x [N, K] by its sensor's matrix in weight [S, K, O]."""
         parts = x[groups.rows].split(groups.bounds.diff().tolist())
         products = torch.cat([part @ matrix for part, matrix in zip(parts, weight, strict=True)])
         return products[groups.rows.argsort()]

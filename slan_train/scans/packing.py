@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from slan_runtime.timeline.steps import Steps
 
 from .transfer import Arrays, upload
 
+Array = TypeVar("Array", np.ndarray, Tensor)
+
 
 class Groups(NamedTuple):
     """The rows of a matrix, grouped by their sensor."""
@@ -26,102 +28,138 @@ class Groups(NamedTuple):
     """[S + 1] each sensor's range of `rows`."""
 
 
+class Places(NamedTuple):
+    """Where the steps and rows of a batch belong."""
+
+    stay: Tensor
+    """[T] each step's stay."""
+    position: Tensor
+    """[T] each step's number within its stay."""
+    step: Tensor
+    """[N] each row's step."""
+
+
 @dataclass(frozen=True)
-class Packed:
-    """N readings in T steps of B stays, to be read at Q of those steps. Integers are int32."""
+class Layout(Generic[Array]):
+    """N readings (*rows*) of S sensors in T steps of B stays, with logits wanted at Q steps.
 
-    stay_bounds: Tensor
-    """[B + 1]; this and the next four are those of `Steps`."""
-    step_bounds: Tensor
-    sensor: Tensor
-    value: Tensor
-    scatter: Tensor
-    time: Tensor
+    At each of those steps the head sums a term for every sensor's latest row. That is computed as
+    a running sum over W *slots* per stay, one for each of its read steps and at least one spare.
+    A row's term enters the sum at one slot and leaves it at a later one.
+    """
+
+    stay_bounds: Array
+    """[B + 1] each stay's range of steps."""
+    step_bounds: Array
+    """[T + 1] each step's range of rows."""
+    sensor: Array
+    """[N]"""
+    value: Array
+    """[N]"""
+    scatter: Array
+    """[N] see `Merged.scatter`."""
+    time: Array
     """[T] hours since hour 0."""
-    previous: Tensor
+    previous: Array
     """[N] the stay's previous row of the same sensor, or −1."""
-    delay: Tensor
+    delay: Array
     """[N] hours since that row, or since the stay's first step."""
-    by_sensor: Tensor
-    """[N]; with `sensor_bounds`, the `Groups` of all rows."""
-    sensor_bounds: Tensor
+    by_sensor: Array
+    """[N] with `sensor_bounds`, the `Groups` of all rows."""
+    sensor_bounds: Array
+    """[S + 1]"""
 
-    read: Tensor
+    read: Array
     """[Q] the steps whose logits are wanted, ascending."""
-    static: Tensor
+    static: Array
     """[Q, static features]"""
-    visible: Tensor
-    """[V] by sensor, the rows that are their sensor's latest at some step of `read`."""
-    visible_order: Tensor
-    """[V]; with `visible_bounds`, the `Groups` of those rows."""
-    visible_bounds: Tensor
-    enters: Tensor
-    """[V] the slot at which each joins the head's sum. A stay has a slot per read, and spares."""
-    leaves: Tensor
-    changes: Tensor
-    """[2V] those entries and exits by slot, as numbers of visible rows; `signs` tells which."""
-    signs: Tensor
-    slot_starts: Tensor
+    visible: Array
+    """[V] the rows that are their sensor's latest at some read step, sorted by sensor."""
+    visible_order: Array
+    """[V] with `visible_bounds`, the `Groups` of the visible rows."""
+    visible_bounds: Array
+    """[S + 1]"""
+    enters: Array
+    """[V] the slot at which each visible row enters the head's sum."""
+    leaves: Array
+    """[V] the slot at which it leaves."""
+    changes: Array
+    """[2V] the entries and exits, sorted by slot, as positions in `visible`."""
+    signs: Array
+    """[2V] 1 for an entry and −1 for an exit."""
+    slot_starts: Array
     """[B · W] where each slot's `changes` start."""
-    read_slot: Tensor
-    """[Q]"""
+    read_slot: Array
+    """[Q] the slot of each read step."""
 
-    def places(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each step's stay and position in it, and each row's step; in a batch with no spares."""
+
+class Packed(Layout[Tensor]):
+    """A `Layout` on a device, as int32 and float32 tensors."""
+
+    def places(self) -> Places:
+        """Locate each step and row. The batch must have no spare places."""
         stay = torch.repeat_interleave(self.stay_bounds.diff().long())
         position = torch.arange(len(stay), device=stay.device) - self.stay_bounds[stay]
-        return stay, position, torch.repeat_interleave(self.step_bounds.diff().long())
+        return Places(stay, position, torch.repeat_interleave(self.step_bounds.diff().long()))
 
 
 def pack(steps: Steps, read: np.ndarray, sensors: int, device: torch.device) -> Packed:
+    """Lay out stays on a device, for logits at the steps `read`."""
     return Packed(**upload(lay_out(steps, read, sensors), device))
 
 
 def lay_out(
     steps: Steps, read: np.ndarray, sensors: int, room: Callable[[int], int] = int
 ) -> Arrays:
-    """The fields of `Packed`, with `room(n)` places for n of anything but stays.
+    """Compute a `Layout`, and return its arrays by name, as `upload` takes them.
 
-    Spare places lie outside every bound, so kernels pass over them, and they yield spare logits.
+    `room(n)` is the number of places for n rows, steps or slots. Spare places lie outside every
+    bound, so kernels pass over them, and they yield spare logits.
     """
-    width = room(np.diff(np.searchsorted(read, steps.stay_bounds)).max() + 1)
-    previous, delay, enters, leaves, read_slot = _follow(
+    reads_per_stay = np.diff(np.searchsorted(read, steps.stay_bounds))
+    width = room(reads_per_stay.max() + 1)
+    previous, delay, enters, leaves, read_slot = _link_rows(
         steps.stay_bounds, steps.step_bounds, steps.time, steps.sensor, read, sensors, width
     )
     by_sensor, sensor_bounds = _grouped(steps.sensor, sensors)
     visible = by_sensor[(enters < leaves).take(by_sensor)]
-    enters, leaves = enters.take(visible), leaves.take(visible)
+    enters = enters.take(visible)
+    leaves = leaves.take(visible)
     by_slot, slot_bounds = _grouped(np.concatenate([enters, leaves]), len(steps) * width)
     exits = by_slot >= len(visible)
 
-    rows, times, reads, shown = map(room, map(len, (delay, steps.time, read, visible)))
-    return {
-        "stay_bounds": steps.stay_bounds,
-        "step_bounds": padded(steps.step_bounds, times + 1, len(delay)),
-        "sensor": padded(steps.sensor, rows),
-        "value": padded(steps.value, rows),
-        "scatter": padded(steps.scatter, rows),
-        "time": padded(steps.time / HOUR, times),
-        "previous": padded(previous, rows),
-        "delay": padded(delay, rows),
-        "by_sensor": padded(by_sensor, rows),
-        "sensor_bounds": sensor_bounds,
-        "read": padded(read, reads, times - 1),
-        "static": padded(steps.static[read], reads),
-        "visible": padded(visible, shown, rows - 1),
-        "visible_order": np.arange(shown),
-        "visible_bounds": np.searchsorted(steps.sensor.take(visible), np.arange(sensors + 1)),
-        "enters": padded(enters, shown),
-        "leaves": padded(leaves, shown),
-        "changes": padded(by_slot - exits * len(visible), 2 * shown),
-        "signs": padded(1.0 - 2 * exits, 2 * shown),
-        "slot_starts": slot_bounds[:-1],
-        "read_slot": padded(read_slot, reads),
-    }
+    row_places = room(len(delay))
+    step_places = room(len(steps.time))
+    read_places = room(len(read))
+    visible_places = room(len(visible))
+    layout: Layout[np.ndarray] = Layout(
+        stay_bounds=steps.stay_bounds,
+        step_bounds=padded(steps.step_bounds, step_places + 1, len(delay)),
+        sensor=padded(steps.sensor, row_places),
+        value=padded(steps.value, row_places),
+        scatter=padded(steps.scatter, row_places),
+        time=padded(steps.time / HOUR, step_places),
+        previous=padded(previous, row_places),
+        delay=padded(delay, row_places),
+        by_sensor=padded(by_sensor, row_places),
+        sensor_bounds=sensor_bounds,
+        read=padded(read, read_places, step_places - 1),
+        static=padded(steps.static[read], read_places),
+        visible=padded(visible, visible_places, row_places - 1),
+        visible_order=np.arange(visible_places),
+        visible_bounds=np.searchsorted(steps.sensor.take(visible), np.arange(sensors + 1)),
+        enters=padded(enters, visible_places),
+        leaves=padded(leaves, visible_places),
+        changes=padded(np.where(exits, by_slot - len(visible), by_slot), 2 * visible_places),
+        signs=padded(np.where(exits, -1.0, 1.0), 2 * visible_places),
+        slot_starts=slot_bounds[:-1],
+        read_slot=padded(read_slot, read_places),
+    )
+    return dict(vars(layout))
 
 
 @njit(cache=True)
-def _follow(
+def _link_rows(
     stay_bounds: np.ndarray,
     step_bounds: np.ndarray,
     time: np.ndarray,
@@ -130,12 +168,18 @@ def _follow(
     sensors: int,
     width: int,
 ) -> tuple[np.ndarray, ...]:
-    """`previous`, `delay`, `enters` and `leaves` of every row, and `read_slot`."""
-    previous, enters, leaves = np.empty_like(sensor), np.empty_like(sensor), np.empty_like(sensor)
-    delay, read_slot, done = np.empty(len(sensor), np.float32), np.empty(len(read), np.int32), 0
-    latest, since = np.empty(sensors, np.int64), np.empty(sensors, np.int64)
+    """Compute `previous`, `delay`, `enters` and `leaves` for every row, and `read_slot`."""
+    previous = np.empty_like(sensor)
+    enters = np.empty_like(sensor)
+    leaves = np.empty_like(sensor)
+    delay = np.empty(len(sensor), np.float32)
+    read_slot = np.empty(len(read), np.int32)
+    done = 0
+    latest = np.empty(sensors, np.int64)
+    since = np.empty(sensors, np.int64)
     for stay in range(len(stay_bounds) - 1):
-        slot, latest[:] = stay * width, -1
+        slot = stay * width
+        latest[:] = -1
         for step in range(stay_bounds[stay], stay_bounds[stay + 1]):
             for r in range(step_bounds[step], step_bounds[step + 1]):
                 m = sensor[r]
@@ -143,19 +187,24 @@ def _follow(
                     since[m] = time[stay_bounds[stay]]
                 else:
                     leaves[latest[m]] = slot
-                previous[r], delay[r], enters[r] = latest[m], (time[step] - since[m]) / HOUR, slot
-                latest[m], since[m] = r, time[step]
+                previous[r] = latest[m]
+                delay[r] = (time[step] - since[m]) / HOUR
+                enters[r] = slot
+                latest[m] = r
+                since[m] = time[step]
             if done < len(read) and read[done] == step:
                 read_slot[done] = slot
-                done, slot = done + 1, slot + 1
+                done = done + 1
+                slot = slot + 1
         leaves[latest[latest >= 0]] = slot
     return previous, delay, enters, leaves, read_slot
 
 
 @njit(cache=True)
 def _grouped(key: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The stable order by a key below `size`, and each value's bounds in it."""
-    order, bounds = np.empty_like(key), np.zeros(size + 2, np.int32)
+    """Counting-sort keys below `size`: return the stable order, and each key's bounds in it."""
+    order = np.empty_like(key)
+    bounds = np.zeros(size + 2, np.int32)
     for value in key:
         bounds[value + 2] += 1
     for n in range(size):
@@ -167,11 +216,12 @@ def _grouped(key: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def next_size(count: int) -> int:
-    """A `room` that always leaves a spare place, and makes few different shapes."""
+    """Return the next greater power of two. As a `room`, it makes few different shapes."""
     return 1 << int(count).bit_length()
 
 
 def padded(array: np.ndarray, size: int, filler: int = 0) -> np.ndarray:
+    """Lengthen an array to `size` rows with `filler`."""
     if size == len(array):
         return array
     return np.concatenate(

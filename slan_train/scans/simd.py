@@ -25,11 +25,13 @@ kernel = njit(cache=True, parallel=True, nogil=True, error_model="numpy")
 
 
 def lanes_for(size: int) -> Lanes:
-    """The widest vector that tiles rows of this size."""
+    """Choose the widest vector that divides rows of this size."""
     return (0,) * math.gcd(size, _WIDEST).bit_length()
 
 
 class Vector(types.Type):
+    """Numba's type for `width` floats that are computed on at once."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         self.ir = ir.VectorType(ir.FloatType(), width)
@@ -56,7 +58,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    """A vector as it is, and a number in every lane."""
+    """Copy a number into every lane. A vector is returned unchanged."""
     if isinstance(kind, Vector):
         return value
     number = context.cast(builder, value, kind, types.float32)
@@ -66,13 +68,17 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
 
 @intrinsic
 def width(_: Any, lanes: Any) -> Any:
-    return types.intp(lanes), lambda context, *_: context.get_constant(
-        types.intp, _vector(lanes).width
-    )
+    """The number of floats in a vector, as a compile-time constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.intp, _vector(lanes).width)
+
+    return types.intp(lanes), generate
 
 
 @intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
+    """A vector of zeros."""
     return _vector(lanes)(lanes), lambda *_: _vector(lanes).ir(None)
 
 
@@ -100,6 +106,8 @@ def item(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector to matrix[row, column : column + width], with no bounds check."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args)
         builder.store(args[3], builder.bitcast(address, vector.ir.as_pointer()), align=4)
@@ -110,7 +118,8 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, number = _address(context, builder, signature, args), ir.IntType(32)
+        address = _address(context, builder, signature, args)
+        number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         # The numbers mean: to read, into the second level, as data.
@@ -140,7 +149,7 @@ def total(_: Any, vector: Any) -> Any:
 
 
 def _lane_wise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
-    """A function of two vectors, or of a vector and a number."""
+    """Make a function of two vectors, or a vector and a number, from an LLVM instruction."""
 
     @intrinsic
     def function(_: Any, a: Any, b: Any) -> Any:
@@ -162,7 +171,9 @@ def _overload_arithmetic(name: str, instruction: str) -> None:
         lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
     )
 
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+    # Without annotations, since Numba requires this signature to equal the lambda's.
+    def choose(a, b):  # type: ignore[no-untyped-def]
+
         if isinstance(a, Vector) or isinstance(b, Vector):
             return lambda a, b: function(a, b)
         return None
@@ -171,8 +182,10 @@ def _overload_arithmetic(name: str, instruction: str) -> None:
     overload(getattr(operator, "i" + name))(choose)
 
 
-for _names in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
-    _overload_arithmetic(*_names)
+_overload_arithmetic("add", "fadd")
+_overload_arithmetic("sub", "fsub")
+_overload_arithmetic("mul", "fmul")
+_overload_arithmetic("truediv", "fdiv")
 
 # A NaN in the first argument of `minimum` or `maximum` comes through.
 minimum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
@@ -195,4 +208,5 @@ def tanh(x: Any) -> Any:
 
 @inlined
 def sigmoid(x: Any) -> Any:
+    """The logistic function of a vector."""
     return 0.5 + 0.5 * tanh(0.5 * x)

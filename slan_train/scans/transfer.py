@@ -1,4 +1,4 @@
-"""A batch's arrays to the device in one copy that the host does not wait for."""
+"""Move a batch's arrays to the device in one copy that the host does not wait for."""
 
 from collections.abc import Callable
 
@@ -10,26 +10,33 @@ from slan_runtime.arrays import offsets
 from slan_runtime.gc_pause import gc_paused
 
 Arrays = dict[str, np.ndarray]
+_Shapes = tuple[tuple[int, ...], ...]
 
 
 def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
-    """As int32 and float32 tensors."""
+    """Copy arrays to a device, as int32 and float32 tensors."""
     if device.type == "cpu":
         return {name: torch.from_numpy(np.asarray(a, _type(a))) for name, a in arrays.items()}
     return _views(_stage(arrays).to(device, non_blocking=True), arrays)
 
 
 class Replayed:
-    """A step as one CUDA graph per shape of batch; launching its kernels singly is far slower."""
+    """Runs a training step as one CUDA graph per shape of batch.
+
+    Launching the step's kernels one by one is far slower.
+    """
 
     def __init__(self, step: Callable[[dict[str, Tensor]], None], device: torch.device) -> None:
-        self._step, self._device = step, device
+        self._step = step
+        self._device = device
         self._pool = torch.cuda.graph_pool_handle()
-        self._buffers: dict[tuple[tuple[int, ...], ...], Tensor] = {}
-        self._graphs: dict[tuple[tuple[int, ...], ...], torch.cuda.CUDAGraph] = {}
+        self._buffers: dict[_Shapes, Tensor] = {}
+        self._graphs: dict[_Shapes, torch.cuda.CUDAGraph] = {}
 
     def __call__(self, arrays: Arrays) -> None:
-        shapes, staged = (tuple(array.shape for array in arrays.values()), _stage(arrays))
+        """Copy a batch to the device and run the step on it."""
+        shapes = tuple(array.shape for array in arrays.values())
+        staged = _stage(arrays)
         # The first of a shape runs as usual, and compiles what it needs.
         if shapes not in self._buffers:
             self._buffers[shapes] = staged.to(self._device, non_blocking=True)
@@ -50,11 +57,15 @@ def _type(array: np.ndarray) -> type:
 
 
 def _starts(arrays: Arrays) -> list[int]:
-    """Each array starts on 16 bytes, for which Triton compiles a single, faster variant."""
+    """Place the arrays in one buffer of 4-byte words: return each start, and then the size.
+
+    Each starts on a multiple of 16 bytes, for which Triton compiles a single, faster variant.
+    """
     return offsets(np.array([(array.size + 3) // 4 * 4 for array in arrays.values()])).tolist()
 
 
 def _stage(arrays: Arrays) -> Tensor:
+    """Copy the arrays into one pinned buffer on the host."""
     *starts, size = _starts(arrays)
     host = torch.empty(size, dtype=torch.int32, pin_memory=True)
     words = host.numpy()
@@ -64,10 +75,10 @@ def _stage(arrays: Arrays) -> Tensor:
 
 
 def _views(words: Tensor, arrays: Arrays) -> dict[str, Tensor]:
+    """Find each of the arrays in a copy of their staged buffer."""
     floats = words.view(torch.float32)
-    return {
-        name: (floats if array.dtype.kind == "f" else words)[start : start + array.size].view(
-            array.shape
-        )
-        for start, (name, array) in zip(_starts(arrays), arrays.items(), strict=False)
-    }
+    views = {}
+    for start, (name, array) in zip(_starts(arrays), arrays.items(), strict=False):
+        source = floats if array.dtype.kind == "f" else words
+        views[name] = source[start : start + array.size].view(array.shape)
+    return views
