@@ -127,7 +127,8 @@ def test_cuda_never_falls_back_and_auto_says_why_it_did(model_file, monkeypatch)
     monkeypatch.setattr(providers.ort, "preload_dlls", lambda: print("libcudnn is missing"))
     monkeypatch.setattr(providers, "new_session", lambda content, on_cuda: on_cpu(content, False))
     command = "score", INPUTS / "clean.csv", "--model", model_file, "--device"
-    refused, automatic = slan(*command, "cuda"), slan(*command, "auto")
+    refused = slan(*command, "cuda")
+    automatic = slan(*command, "auto")
     assert (refused.code, refused.out) == (1, "")
     assert "libcudnn is missing" in refused.err
     assert "on cpu (the CUDA libraries did not load" in automatic.err

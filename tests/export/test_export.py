@@ -39,7 +39,8 @@ def with_altered_weights(model_file):
     seed=st.integers(0, 99),
 )
 def test_the_file_matches_the_float64_cell_on_any_stay(model, run, lengths, pause, extreme, seed):
-    random, total = np.random.default_rng(seed), sum(lengths)
+    random = np.random.default_rng(seed)
+    total = sum(lengths)
     mask = random.random((total, 37)) < 0.2
     sensor = mask.nonzero()[1].astype(np.int32)
     usual = np.array([profile.quartiles[1] for profile in model.card.profiles], np.float32)
@@ -47,13 +48,14 @@ def test_the_file_matches_the_float64_cell_on_any_stay(model, run, lengths, paus
     time = np.concatenate([random.integers(1, pause, n).cumsum() for n in lengths])
     static = np.where(random.random((total, 4)) < 0.3, np.float32("nan"), usual[37:])
     scatter = (usual[sensor] * random.choice([0, 0, 0.1], len(sensor))).astype(np.float32)
-    bounds = offsets(np.array(lengths)), offsets(mask.sum(1))
-    steps = Steps(bounds[0], time, static, bounds[1], sensor, value, scatter)
+    stay_bounds = offsets(np.array(lengths))
+    steps = Steps(stay_bounds, time, static, offsets(mask.sum(1)), sensor, value, scatter)
     assert max(differences(model.session, run.predictor(), steps).values()) <= 1e-5
 
 
 def test_the_file_gives_the_risks_that_training_measured(model, run, cohort):
-    snapshots, predictor = dataset_of(cohort).test.snapshots, run.predictor()
+    snapshots = dataset_of(cohort).test.snapshots
+    predictor = run.predictor()
     exported = run_steps(model.session, snapshots.steps)["logit"][snapshots.step]
     np.testing.assert_allclose(
         exported, predict(predictor, predictor.members, snapshots), atol=2e-5
@@ -61,7 +63,8 @@ def test_the_file_gives_the_risks_that_training_measured(model, run, cohort):
 
 
 def test_the_file_has_the_documented_interface_and_no_path_or_patient(model_file, run):
-    proto, content = onnx.load(model_file), model_file.read_bytes()
+    proto = onnx.load(model_file)
+    content = model_file.read_bytes()
     assert [tensor.name for tensor in proto.graph.input][:4] == ["values", "mask", "dt", "static"]
     assert [tensor.name for tensor in proto.graph.output][:2] == ["risk", "logit"]
     assert {"calibration_scale", "calibration_shift"} <= {
@@ -102,7 +105,8 @@ def test_verify_fails_on_altered_weights_with_or_without_a_new_digest(model_file
 def test_verify_with_the_run_fails_even_if_the_embedded_stay_was_redone(
     model_file, run, model, tmp_path
 ):
-    proto, manifest = with_altered_weights(model_file), model.session.manifest
+    proto = with_altered_weights(model_file)
+    manifest = model.session.manifest
     forged = Session(seal(proto.SerializeToString()), "forged", "cpu").embedded_risks().tolist()
     onnx.helper.set_model_props(
         proto, replace(manifest, check=replace(manifest.check, risk=forged)).metadata()

@@ -16,7 +16,6 @@ from support.messages import STAY, Live, as_table, oru
 import slan_runtime
 from slan_runtime.rules.site import Site
 
-STORED = FORMAT_1
 CLEAN = pd.read_csv(INPUTS / "clean.csv").assign(patient="007")
 RISKS = [0.285143, 0.273497, 0.284818, 0.255030, 0.343536, 0.454387, 0.516893]
 """Of clean.csv, as 0.1.0 gave them."""
@@ -24,12 +23,12 @@ RISKS = [0.285143, 0.273497, 0.284818, 0.255030, 0.343536, 0.454387, 0.516893]
 
 @pytest.fixture(scope="module")
 def old():
-    return slan_runtime.load(STORED / "model.onnx", "cpu")
+    return slan_runtime.load(FORMAT_1 / "model.onnx", "cpu")
 
 
 @pytest.fixture
 def store(tmp_path):
-    return Path(shutil.copy(STORED / "ward.db", tmp_path))
+    return Path(shutil.copy(FORMAT_1 / "ward.db", tmp_path))
 
 
 def test_the_model_file_gives_the_risks_that_it_gave(old):
@@ -37,8 +36,8 @@ def test_the_model_file_gives_the_risks_that_it_gave(old):
 
 
 def test_the_run_folder_verifies_that_file_and_exports_its_like(tmp_path):
-    assert slan("verify", STORED / "model.onnx", "--run", STORED / "run").code == 0
-    assert slan("export", STORED / "run", "--out", tmp_path / "new.onnx").code == 0
+    assert slan("verify", FORMAT_1 / "model.onnx", "--run", FORMAT_1 / "run").code == 0
+    assert slan("export", FORMAT_1 / "run", "--out", tmp_path / "new.onnx").code == 0
     risks = slan_runtime.load(tmp_path / "new.onnx", "cpu").score(CLEAN)["risk"]
     assert risks.tolist() == pytest.approx(RISKS, abs=1e-5)
 
@@ -48,7 +47,7 @@ def test_the_store_continues_a_patient_from_its_cache_and_from_its_rows(which, s
     model = request.getfixturevalue(which)
     expected = model.score(CLEAN, stays=pd.DataFrame({"patient": ["007"], "Height": [180]}))
     with model.ward(store) as ward:
-        listed = [(own.patient, own.rows, own.discharged) for own in ward.patients()]
+        listed = [(chart.patient, chart.rows, chart.discharged) for chart in ward.patients()]
         risk = ward.score(CLEAN[20:])["risk"].iloc[-1]
     assert listed == [("007", 20, False), ("008", 39, True), ("A", 18, False)]
     assert risk == pytest.approx(expected["risk"].iloc[-1], abs=1e-5)

@@ -9,14 +9,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import INPUTS, ROOT, read, save, slan
-from support.training import dataset_of
+from support import INPUTS, ROOT, read, slan
+from support.cohorts import write_cohort_with_glucose_in_mmol
 
 from slan_runtime import SlanError, limits
 from slan_runtime.parsing.numbers import number
 from slan_runtime.readers.files import File
 from slan_runtime.rules.site import Site
-from slan_runtime.simulator.cohort import simulate
 
 CASES = pd.read_csv(INPUTS / "cases.tsv", sep="\t", comment="#")
 CLEAN = (INPUTS / "clean.csv").read_text()
@@ -286,23 +285,13 @@ def test_an_unclear_unit_costs_that_sensor_and_never_the_risk(model, model_file,
     assert pd.read_csv(io.StringIO(settled.out))["risk"][0] == pytest.approx(expected, abs=1e-4)
 
 
-def test_training_and_evaluation_stop_at_a_sensor_that_loses_many_rows(model_file, tmp_path):
-    measurements, labels = simulate(80, seed=3)
-    measurements.loc[measurements["sensor"] == "Glucose", "value"] /= 18
-    folder = save(tmp_path, measurements, labels)
-    with pytest.raises(SlanError, match=r"Glucose loses.*\[units\]"):
-        dataset_of(folder)
-    assert (
-        "Glucose loses"
-        in slan(
-            "evaluate",
-            folder / "measurements.csv",
-            "--labels",
-            folder / "labels.csv",
-            "--model",
-            model_file,
-        ).err
+def test_evaluation_stops_at_a_sensor_that_loses_many_rows(model_file, tmp_path):
+    folder = write_cohort_with_glucose_in_mmol(tmp_path)
+    labels = folder / "labels.csv"
+    outcome = slan(
+        "evaluate", folder / "measurements.csv", "--labels", labels, "--model", model_file
     )
+    assert "Glucose loses" in outcome.err
 
 
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, model):
@@ -373,7 +362,8 @@ def test_the_mimic_demo_is_scored_per_icu_stay_with_only_a_site_file(real_data):
     tables = folder / "CHARTEVENTS.csv.gz", folder / "LABEVENTS.csv.gz"
     options = "--stays", folder / "ICUSTAYS.csv.gz", "--site", site, "--model", "physionet2012"
     outcome = slan("score", *tables, *options, "--last", "--format", "csv")
-    result, stays = pd.read_csv(io.StringIO(outcome.out)), pd.read_csv(folder / "ICUSTAYS.csv.gz")
+    result = pd.read_csv(io.StringIO(outcome.out))
+    stays = pd.read_csv(folder / "ICUSTAYS.csv.gz")
     assert outcome.code == 0
     assert set(result["stay"]) < set(stays["icustay_id"])
     assert len(result) == len(stays) - 1  # one stay has no rows

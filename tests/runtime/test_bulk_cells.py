@@ -38,7 +38,8 @@ FLOATS = st.lists(st.floats(-3e4, 3e4), min_size=1).map(pd.Series)
 
 
 def both_ways(read, column, site):
-    sheet, results = Sheet.of(pd.DataFrame({"time": column, "other": 1}), "table", site), []
+    sheet = Sheet.of(pd.DataFrame({"time": column, "other": 1}), "table", site)
+    results = []
     for fewest in (1, 10**9):
         with mock.patch.object(bulk, "FEWEST", fewest):
             try:

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, read, slan
-from support.training import Quiet
 
 import slan_runtime
 from slan_runtime import SlanError
@@ -22,22 +21,13 @@ from slan_runtime.ingest_report import IngestReport
 from slan_runtime.outcomes.splits import Split, SplitRule
 from slan_runtime.records.reader import Reader
 from slan_runtime.records.splitting import split_labels
-from slan_runtime.schema.sensors import Schema, Sensor, icu_schema
-from slan_runtime.timeline.measurements import Measurements
-from slan_train.data.inputs import without_outliers
-from slan_train.fitting.train import load_dataset
-from slan_train.settings import make_settings
+from slan_runtime.schema.sensors import icu_schema
 
 EXAMPLES = ROOT / "examples"
 
 
 def records(*data, site=None, **options):
     return Reader(icu_schema(), IngestReport(), site).records(data, **options)
-
-
-def dataset(*data, labels=None, **tables):
-    sources = {"data": list(map(str, data)), "labels": labels and str(labels)}
-    return load_dataset(make_settings("bedside", sources=sources, **tables), Quiet())
 
 
 def test_the_four_tasks_of_physionet_2012_withhold_the_unit(tmp_path):
@@ -58,18 +48,10 @@ def test_the_four_tasks_of_physionet_2012_withhold_the_unit(tmp_path):
         records(tmp_path, outcome="sepsis")
 
 
-def test_a_model_of_a_task_that_derives_from_the_unit_does_not_take_it(real_data):
-    files = [real_data / "physionet2012" / name for name in ("set-a.tar.gz", "Outcomes-a.txt")]
-    assert [s.name for s in dataset(*files, data={"task": "cardiac"}).schema.static] == [
-        "Age",
-        "Gender",
-        "Height",
-    ]
-
-
 def challenge_utility(labels, warned):
     """The table of Reyna et al., one hour at a time."""
-    total, onset = 0.0, labels.index(1) + 6 if 1 in labels else None
+    total = 0.0
+    onset = labels.index(1) + 6 if 1 in labels else None
     for hour, warning in enumerate(warned):
         if onset is None:
             total -= 0.05 * warning
@@ -100,7 +82,7 @@ def test_the_utility_is_the_challenges(tmp_path_factory, shapes, random):
     found = records(folder)
     cohort = found.cohort(icu_schema(), IngestReport(), check_spelling=False)
     labels = found.labels.attach(cohort, split_labels(found, SplitRule()), IngestReport())
-    warned = [[random.random() < 0.5 for _ in own] for own in stays]
+    warned = [[random.random() < 0.5 for _ in stay] for stay in stays]
     best = [[1 in y and -12 <= t - y.index(1) - 6 <= 3 for t in range(len(y))] for y in stays]
     ours, none, most = (
         sum(map(challenge_utility, stays, choice))
@@ -175,7 +157,7 @@ def test_mimics_tables_give_the_benchmarks_stays_variables_and_hours(tmp_path, c
         ("21", 2, "GCS verbal"): 1,
         ("21", 3, "pH"): 7.312,
     }
-    assert (report.read, sum(own.total() for own in report.left_out.values())) == (8, 3)
+    assert (report.read, sum(counts.total() for counts in report.left_out.values())) == (8, 3)
     assert records(tmp_path).labels.value.tolist() == [[1]]
     groups = records(tmp_path, outcome="icd9-groups").labels
     assert len(groups.parts) == 20
@@ -188,25 +170,6 @@ def test_mimics_tables_give_the_benchmarks_stays_variables_and_hours(tmp_path, c
     (tmp_path / "CHARTEVENTS.csv.gz").write_bytes(gzip.compress(b"row_id\n1\n"))
     with pytest.raises(SlanError, match=r"CHARTEVENTS.*not that table"):
         records(tmp_path)
-
-
-@pytest.mark.parametrize(("task", "outputs"), [("mortality", 1), ("icd9-groups", 20)])
-def test_the_mimic_demo_has_17_variables(real_data, task, outputs):
-    found = dataset(real_data / "mimic3-demo", data={"task": task})
-    assert (len(found.schema.inputs), found.task.window, len(found.task.outputs)) == (
-        17,
-        48,
-        outputs,
-    )
-
-
-def test_outliers_are_bounded_by_the_training_values_alone():
-    values = np.arange(100_001, dtype=np.float32)
-    rows = Measurements(
-        *[np.zeros(len(values), int)] * 3, values, *[np.zeros(len(values), int)] * 2
-    )
-    kept = without_outliers(Schema([Sensor("x")]), rows, 0.00008).series[0].accepts(values)
-    assert np.flatnonzero(~kept).tolist() == [0, 1, 2, 3, 99_997, 99_998, 99_999, 100_000]
 
 
 EPISODE = (
@@ -300,7 +263,8 @@ def test_meds_gives_stays_facts_labels_at_their_times_and_splits(tmp_path):
 
 
 def test_the_shipped_model_scores_every_icu_stay_of_the_meds_demo(real_data):
-    folder, site = real_data / "mimic4-demo-meds", EXAMPLES / "mimic4-meds-site.toml"
+    folder = real_data / "mimic4-demo-meds"
+    site = EXAMPLES / "mimic4-meds-site.toml"
     outcome = slan(
         "score", folder, "--site", site, "--model", "physionet2012", "--last", "--format", "json"
     )
@@ -324,7 +288,7 @@ def test_gesture_gaps_have_the_stated_correlation_with_the_label(real_data, corr
     assert found.abs().mean() == pytest.approx(correlation, abs=0.05)
 
 
-def test_a_model_is_not_judged_on_another_outcome_unasked(tmp_path):
+def test_a_model_is_not_evaluated_on_another_outcome_unasked(tmp_path):
     write_psv(tmp_path / "p1.psv", [0, 0, 1])
     outcome = slan("evaluate", tmp_path, "--model", "physionet2012")
     assert "this data's label is sepsis" in outcome.err

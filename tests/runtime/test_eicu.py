@@ -70,7 +70,7 @@ def load(folder, **options):
 
 
 def readings(folder):
-    """Sorted (stay, minute, sensor, value), and the account, whose counts must add up."""
+    """Sorted (stay, minute, sensor, value), and the report, whose counts must add up."""
     _, cohort, report = load(folder)
     assert not np.isinf(cohort.measurements.value).any(), "a value is doubtful"
     rows = resolve(cohort.measurements, cohort.schema, report)
@@ -149,7 +149,7 @@ def test_monitor_columns_become_sensors_over_the_whole_stay(tmp_path):
 )
 def test_a_charted_row_gives_its_sensors_value_or_none(tmp_path, table, cells, expected):
     write(tmp_path, vitalAperiodic=[(1, 0, 120, "", "")], **{table: [(1, 30, 30, *cells)]})
-    found = [row[2:] for row in readings(tmp_path)[0] if row[1] == 30]
+    found = [(sensor, value) for _, minute, sensor, value in readings(tmp_path)[0] if minute == 30]
     assert found == ([expected] if expected else [])
 
 

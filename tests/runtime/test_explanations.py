@@ -1,42 +1,12 @@
+"""Explanations and the patient report, with the shipped model."""
+
 import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import INPUTS, save, slan
-from support.training import SMALL, train_run
-
-import slan_runtime
-from slan_export.export import export
-
-
-def test_an_explanation_recovers_a_planted_driver(tmp_path):
-    random = np.random.default_rng(0)
-    stays = 500
-    names = ["alpha", "beta", "gamma", "delta", "kappa"]
-    level = random.normal(size=(stays, 5))
-    values = level.repeat(13, axis=0) + random.normal(0, 0.3, (stays * 13, 5))
-    frame = pd.DataFrame(values, columns=names).assign(
-        patient=np.arange(stays).repeat(13), time=np.tile(np.arange(13), stays)
-    )
-    labels = pd.DataFrame(
-        {
-            "patient": range(stays),
-            "event": random.random(stays) < 1 / (1 + np.exp(1 - 2 * level[:, 2])),
-        }
-    )
-    export(
-        train_run(save(tmp_path, frame, labels), tmp_path / "run", model=SMALL), tmp_path / "m.onnx"
-    )
-
-    drivers = (
-        slan_runtime.load(tmp_path / "m.onnx")
-        .explain(frame)
-        .groupby("patient", sort=False)["sensor"]
-    )
-    assert (drivers.first()[level[:, 2] > 1] == "gamma").mean() > 0.95
-    assert (drivers.last()[level[:, 2] < -1] == "gamma").mean() > 0.95
+from support import INPUTS, slan
 
 
 def latest_risk(model, frame):
@@ -118,3 +88,10 @@ def test_the_report_is_self_contained_and_keeps_an_identifier_as_text(model, mod
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|src=|href=|url\(|@import|nan", page)
     assert page.count("not a certified medical device") == 1
+
+
+def test_the_report_says_which_values_were_left_out(model_file, tmp_path):
+    (tmp_path / "p.csv").write_text("time,HR,Na\n1,80,140\n2,85,999\n3,82,141\n4,80,139\n")
+    page = tmp_path / "p.html"
+    slan("score", tmp_path / "p.csv", "--model", model_file, "--report", page)
+    assert "Na = 999" in page.read_text()

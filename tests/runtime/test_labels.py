@@ -1,4 +1,4 @@
-"""Splits, and the moments at which a stay is judged."""
+"""Splits, and the moments at which a stay's label counts."""
 
 from collections import Counter
 
