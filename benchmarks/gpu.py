@@ -1,12 +1,14 @@
 """Every GPU check and benchmark. A path that cannot run on this machine is reported as not run."""
 
+import argparse
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
-from harness import physionet_fit, plain_training_step, report, seconds
+from harness import physionet_fit, report, seconds
+from plain_torch import plain_training_step
 
 import slan_runtime
 from slan_runtime.scoring import batches
@@ -14,6 +16,7 @@ from slan_train.fitting.distributed import join_team
 
 
 def training():
+    """Time an epoch of each recipe beside plain PyTorch on the same GPU."""
     for recipe in ("paper", "bedside"):
         with join_team("cuda") as team:
             fit, model, steps, _ = physionet_fit(recipe, team.device)
@@ -30,6 +33,7 @@ def training():
 
 
 def scoring():
+    """Verify the shipped model on CUDA, and time it there beside two CPU cores."""
     try:
         on_gpu = slan_runtime.load("physionet2012", "cuda")
     except slan_runtime.SlanError as error:
@@ -39,7 +43,8 @@ def scoring():
         [sys.executable, "-m", "slan_cli", "verify", "physionet2012", "--device", "cuda"],
         check=True,
     )
-    steps, on_cpu = physionet_fit("bedside", "cpu")[2], slan_runtime.load("physionet2012", "cpu")
+    steps = physionet_fit("bedside", "cpu").steps
+    on_cpu = slan_runtime.load("physionet2012", "cpu")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     gpu = seconds(lambda: batches.run_steps(on_gpu.session, steps, 1024))
     cpu = seconds(lambda: batches.run_steps(on_cpu.session, steps))
@@ -47,22 +52,15 @@ def scoring():
 
 
 def main():
+    """Run the GPU tests and the benchmarks, and exit with the tests' status."""
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if not torch.cuda.is_available():
         sys.exit("NOT RUN: torch has no GPU here.")
     print(torch.cuda.get_device_name(), "with torch", torch.__version__, flush=True)
-    tests = Path(__file__).parents[1] / "tests" / "test_cuda.py"
-    checks = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            tests,
-            "-k",
-            "gpu or provider_verifies",
-        ]
-    )
+    tests = Path(__file__).parents[1] / "tests" / "train" / "test_cuda.py"
+    pytest = sys.executable, "-m", "pytest", "-q", "--tb=short"
+    checks = subprocess.run([*pytest, tests, "-k", "gpu or provider_verifies"])
+
     training()
     scoring()
     sys.exit(checks.returncode)

@@ -1,20 +1,14 @@
 """PyPOTS's GRU-D on the same stays. It runs in an environment of its own, and prints JSON."""
 
+import argparse
 import json
-import sys
 import time
 
 import numpy as np
-from pypots.classification import GRUD
-
-data = np.load(sys.argv[1])
-x, y = data["x"], data["y"]
-model = GRUD(
-    48, x.shape[2], 2, rnn_hidden_size=64, batch_size=16, epochs=1, device="cpu", verbose=False
-)
 
 
 def seconds(work, repeats):
+    """Call `work` several times, and return its median time."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -23,8 +17,25 @@ def seconds(work, repeats):
     return float(np.median(times))
 
 
-epoch = seconds(lambda: model.fit({"X": x, "y": y}), 1)
-one = seconds(lambda: model.predict({"X": x[:1]}), 200)
-model.batch_size = 64
-bulk = seconds(lambda: model.predict({"X": x[:2000]}), 3) / 2000
-print(json.dumps({"epoch": epoch, "one": one, "bulk": bulk}))
+def main():
+    """Print the seconds for an epoch, for one stay alone, and per stay in bulk."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stays", help="an .npz file of x [stays, 48, sensors] and labels y")
+    data = np.load(parser.parse_args().stays)
+    from pypots.classification import GRUD
+
+    x = data["x"]
+    y = data["y"]
+    _, hours, sensors = x.shape
+    model = GRUD(
+        hours, sensors, 2, rnn_hidden_size=64, batch_size=16, epochs=1, device="cpu", verbose=False
+    )
+    epoch = seconds(lambda: model.fit({"X": x, "y": y}), 1)
+    one = seconds(lambda: model.predict({"X": x[:1]}), 200)
+    model.batch_size = 64
+    bulk = seconds(lambda: model.predict({"X": x[:2000]}), 3) / 2000
+    print(json.dumps({"epoch": epoch, "one": one, "bulk": bulk}))
+
+
+if __name__ == "__main__":
+    main()

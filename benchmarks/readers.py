@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
-from harness import DATA, report, seconds, whole_process
+from harness import DATA, report, run_parts, seconds, whole_process
 
 from slan_runtime.ingest_report import IngestReport
 from slan_runtime.records.reader import Reader
@@ -31,39 +31,49 @@ CODES = {sensor.name: sensor.codes[0] for sensor in icu_schema().series if senso
 
 
 def read(path, site=None):
-    """How many values there were."""
-    schema, ingest_report = icu_schema(), IngestReport()
+    """Read a path as far as steps, and return the number of values."""
+    schema = icu_schema()
+    ingest_report = IngestReport()
     records = Reader(schema, ingest_report, site).records(path, labelled=False)
     records.cohort(schema, ingest_report, check_spelling=False).steps(0, ingest_report)
     return ingest_report.read
 
 
 def compare(name, path, library, parse, site=None):
+    """Time `read` on a path beside `parse`, which stands for the named library."""
     values = read(path, site)
-    ours, theirs = seconds(lambda: read(path, site)), seconds(lambda: parse(path))
+    ours = seconds(lambda: read(path, site))
+    theirs = seconds(lambda: parse(path))
     report(f"{name}, {values:,} values", ours, library, theirs, faster=False)
 
 
-def dated(stays):
-    rows = simulate(stays, seed=11)[0]
+def simulated_with_dates(stays):
+    """Simulate a long table with calendar times, of the sensors that have a LOINC code."""
+    rows, _ = simulate(stays, seed=11)
     rows = rows[rows["sensor"].isin(CODES)].astype({"sensor": str})
     days = pd.to_timedelta(rows["patient"].cat.codes * 0.37 + rows["time"] / 24, "D")
     return rows.assign(time=(START + days).dt.round("s"))
 
 
-def moments(rows):
-    found = {}
+def grouped_by_moment(rows):
+    """Group a long table as ((patient, time), {sensor: value})."""
+    by_moment = {}
     for patient, time, sensor, value in rows.itertuples(index=False):
-        found.setdefault((patient, time), {})[sensor] = value
-    return found.items()
+        by_moment.setdefault((patient, time), {})[sensor] = value
+    return by_moment.items()
 
 
 def as_json(rows):
-    bodies = ({"patient": p, "time": t.isoformat(), "values": own} for (p, t), own in moments(rows))
+    """Write a long table as the server's own JSON."""
+    bodies = (
+        {"patient": p, "time": t.isoformat(), "values": values}
+        for (p, t), values in grouped_by_moment(rows)
+    )
     return json.dumps(list(bodies))
 
 
 def as_fhir(rows):
+    """Write a long table as FHIR Observations."""
     resources = (
         {
             "resourceType": "Observation",
@@ -79,16 +89,19 @@ def as_fhir(rows):
 
 
 def as_hl7(rows):
+    """Write a long table as HL7 v2 ORU messages."""
     lines = []
-    for (patient, time), own in moments(rows):
+    for (patient, time), values in grouped_by_moment(rows):
         stamp = f"{time:%Y%m%d%H%M%S}+0000"
         lines += [f"MSH|^~\\&|||||{stamp}||ORU^R01|1|P|2.6", f"PID|||{patient}"]
         lines += [f"OBR|1||||||{stamp}"]
-        lines += [f"OBX|1|NM|{CODES[name]}^^LN||{value}||||||F" for name, value in own.items()]
+        lines += [f"OBX|1|NM|{CODES[name]}^^LN||{value}||||||F" for name, value in values.items()]
     return "\r".join(lines)
 
 
 def formats():
+    """Time each file format, on one stay and on many."""
+
     def dates(path):
         return pd.read_csv(path, parse_dates=["time"])
 
@@ -98,17 +111,20 @@ def formats():
     def messages(path):
         return [hl7.parse(text) for text in hl7.split_file(path.read_bytes().decode())]
 
-    for tables, others in ((1, 1), (5000, 100)):
+    for many_stays, few_stays in ((1, 1), (5000, 100)):
         with tempfile.TemporaryDirectory() as folder:
-            path, long, few = Path(folder, "file"), dated(tables), dated(others)
-            long.to_csv(path, index=False)
+            path = Path(folder, "file")
+            many = simulated_with_dates(many_stays)
+            few = simulated_with_dates(few_stays)
+            many.to_csv(path, index=False)
             compare("Long CSV", path, "pandas", dates)
-            long.pivot_table("value", ["patient", "time"], "sensor").to_csv(path)
+            many.pivot_table("value", ["patient", "time"], "sensor").to_csv(path)
             compare("Wide CSV", path, "pandas", dates)
-            long.to_parquet(path, index=False)
+            many.to_parquet(path, index=False)
             compare("Parquet", path, "pandas", pd.read_parquet)
             sheet = few.assign(time=few["time"].dt.tz_localize(None))
-            sheet.to_excel(book := path.with_suffix(".xlsx"), index=False)
+            book = path.with_suffix(".xlsx")
+            sheet.to_excel(book, index=False)
             compare(".xlsx", book, "pandas", pd.read_excel)
             for name, write, *baseline in (
                 ("JSON", as_json, "json", document),
@@ -120,6 +136,8 @@ def formats():
 
 
 def published():
+    """Time the adapters on the public data sets."""
+
     def members(folder):
         for archive in folder.glob("*.zip"):
             with zipfile.ZipFile(archive) as packed:
@@ -143,7 +161,7 @@ def published():
 
 
 def mimic():
-    """The demo's CHARTEVENTS many times over, as other patients, read for training."""
+    """Time reading the MIMIC-III demo for training, repeated many times as other patients."""
     demo = DATA.with_name("mimic3-demo")
     reading = (
         "import sys; from slan_train.fitting.train import *; from slan_train.settings import *; "
@@ -167,6 +185,7 @@ def mimic():
 
 
 def renumbered(table, copy):
+    """Give a table's patients, admissions and stays the identifiers of another copy."""
     for name in {"subject_id", "hadm_id", "icustay_id"}.intersection(table.column_names):
         table = table.set_column(
             table.column_names.index(name), name, pa.compute.add(table[name], copy * 10**6)
@@ -175,6 +194,4 @@ def renumbered(table, copy):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (formats, published, mimic)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(__doc__, formats, published, mimic)

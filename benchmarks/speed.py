@@ -4,6 +4,7 @@ python benchmarks/speed.py [--peer PYTHON_WITH_PYPOTS] [PART ...]
 """
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
@@ -19,16 +20,16 @@ import torch
 from harness import (
     DATA,
     SLAN,
+    as_table,
+    epoch_seconds,
     exported,
-    padded,
     peak_gigabytes,
     physionet_fit,
-    plain_logits,
-    plain_training_step,
     report,
     seconds,
     whole_process,
 )
+from plain_torch import padded, plain_logits, plain_training_step
 
 import slan_runtime
 from slan_runtime.clock import HOUR
@@ -49,44 +50,42 @@ HERE = Path(__file__).parent
 
 
 def read_cohort():
+    """Read PhysioNet 2012 with the shipped model's sensors."""
     schema = slan_runtime.load("physionet2012", "cpu").schema
     return Reader(schema, IngestReport()).records(DATA).cohort(schema, IngestReport())
 
 
-def as_table(cohort, stays):
-    rows = resolve(cohort.measurements[cohort.measurements.stay < stays], cohort.schema)
-    sensor = np.array(cohort.schema.names, object)[rows.sensor]
-    return pd.DataFrame(
-        {"patient": rows.stay, "time": rows.time / HOUR, "sensor": sensor, "value": rows.value}
-    )
+def first_stays(cohort, count):
+    """Return the first stays of a cohort as a user's table."""
+    rows = resolve(cohort.measurements[cohort.measurements.stay < count], cohort.schema)
+    return as_table(rows, cohort.schema)
 
 
 def measure_peer(python):
-    """On the training stays in 48 hourly bins, which is the form that PyPOTS takes."""
+    """Time PyPOTS on the training stays, in the 48 hourly bins that it takes."""
     _, model, steps, dataset = physionet_fit("paper", "cpu")
     x = np.full((len(steps), 48, model.sensors), np.nan, np.float32)
-    scores = model.series.scaling(
-        torch.from_numpy(steps.value), torch.from_numpy(steps.sensor)
-    ).numpy()
-    x[steps.stay_of_row, np.minimum(steps.time[steps.step_of_row] // HOUR, 47), steps.sensor] = (
-        scores
-    )
+    scores = model.series.scaling(torch.from_numpy(steps.value), torch.from_numpy(steps.sensor))
+    hour = np.minimum(steps.time[steps.step_of_row] // HOUR, 47)
+    x[steps.stay_of_row, hour, steps.sensor] = scores.numpy()
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder) / "stays.npz", x=x, y=dataset.examples.value[:, 0].astype(int))
-        said = subprocess.check_output(
+        output = subprocess.check_output(
             ["env", "-u", "GOMP_SPINCOUNT", python, HERE / "peer.py", "stays.npz"],
             cwd=folder,
             stderr=subprocess.DEVNULL,
         )
-    return json.loads(said.splitlines()[-1])
+    return json.loads(output.splitlines()[-1])
 
 
 def training(peer):
+    """Time an epoch beside plain PyTorch, the peer, a busy program and the reading of the data."""
     reading = seconds(lambda: read_cohort().steps(0))
     fit, model, steps, _ = physionet_fit("paper", "cpu")
     with join_team("cpu"):
         fit.train_epoch()
-        epoch, memory = seconds(fit.train_epoch), peak_gigabytes()
+        epoch = seconds(fit.train_epoch)
+        memory = peak_gigabytes()
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
             try:
                 crowded = seconds(fit.train_epoch, 1)
@@ -103,21 +102,15 @@ def training(peer):
     report("The same beside a busy program", crowded, "alone", epoch, faster=False)
     report("Reading 12,000 stays", reading, "that epoch", epoch, faster=False)
     print(f"Peak memory of reading and training: {memory:.2f} GB")
-    fit = physionet_fit("bedside", "cpu")[0]
-    with join_team("cpu"):
-        fit.train_epoch()
-        report(
-            "Epoch of the bedside recipe",
-            seconds(fit.train_epoch),
-            "the paper's",
-            epoch,
-            faster=False,
-        )
+    bedside = epoch_seconds(physionet_fit("bedside", "cpu").fit)
+    report("Epoch of the bedside recipe", bedside, "the paper's", epoch, faster=False)
 
 
 def wide(_):
-    """434 measurements in 75 steps per stay, as in PhysioNet 2012, spread over 1,000 sensors."""
-    random, stays, rows = np.random.default_rng(0), 500, 434
+    """Time training with 1,000 sensors, at PhysioNet 2012's 434 values in 75 steps per stay."""
+    random = np.random.default_rng(0)
+    stays = 500
+    rows = 434
     frame = pd.DataFrame(
         {
             "patient": np.arange(stays).repeat(rows),
@@ -135,7 +128,8 @@ def wide(_):
     with join_team("cpu"):
         fit = Fit(model, 0, dataset, settings.training_for(stays), epochs)
         fit.train_epoch()
-        step, memory = seconds(fit.train_epoch) / epochs.batches, peak_gigabytes()
+        step = seconds(fit.train_epoch) / epochs.batches
+        memory = peak_gigabytes()
     report(
         "Training step, 1,000 sensors",
         step,
@@ -146,9 +140,11 @@ def wide(_):
 
 
 def scoring(peer):
-    model, cohort = slan_runtime.load("physionet2012", "cpu"), read_cohort()
+    """Time `Patient.update` and `Model.score` beside plain PyTorch and the peer."""
+    model = slan_runtime.load("physionet2012", "cpu")
+    cohort = read_cohort()
     latencies = []
-    for _, stay in as_table(cohort, 300).groupby("patient"):
+    for _, stay in first_stays(cohort, 300).groupby("patient"):
         calls = [
             (hour, dict(zip(rows["sensor"], rows["value"].tolist(), strict=True)))
             for hour, rows in stay.groupby("time")
@@ -163,15 +159,10 @@ def scoring(peer):
         report("patient.update", median, "PyPOTS predict on one stay", peer["one"])
     report("Its 99th percentile", np.quantile(latencies, 0.99), "its median", median, faster=False)
 
-    for recipe, own in (("paper", exported("paper")), ("bedside", model)):
-        _, predictor, steps, _ = physionet_fit(recipe, "cpu")
-        batches = [padded(steps[np.arange(n, n + 64)], predictor) for n in range(0, 640, 64)]
-        with torch.no_grad():
-            plain = (
-                seconds(lambda p=predictor, b=batches: [plain_logits(p, *one) for one in b]) / 640
-            )
+    for recipe, scorer in (("paper", exported("paper")), ("bedside", model)):
+        plain = plain_seconds_per_stay(recipe)
         for stays in (64, 4000):
-            bulk = per_stay(own, cohort, stays)
+            bulk = per_stay(scorer, cohort, stays)
             report(
                 f"model.score, {recipe} recipe, per stay of {stays:,}",
                 bulk,
@@ -182,18 +173,24 @@ def scoring(peer):
         report("The same", bulk, "PyPOTS GRU-D at batch 64", peer["bulk"])
 
 
+def plain_seconds_per_stay(recipe):
+    """Time plain PyTorch on ten batches of 64 stays."""
+    _, predictor, steps, _ = physionet_fit(recipe, "cpu")
+    batches = [padded(steps[np.arange(n, n + 64)], predictor) for n in range(0, 640, 64)]
+    with torch.no_grad():
+        return seconds(lambda: [plain_logits(predictor, batch) for batch in batches]) / 640
+
+
 def per_stay(model, cohort, stays):
-    table = as_table(cohort, stays)
+    """Time `Model.score` on this many stays, and return the seconds for each."""
+    table = first_stays(cohort, stays)
     return seconds(lambda: model.score(table)) / stays
 
 
 def gru(peer):
-    """At the peer's size: hourly steps, H = 64 and batch 16."""
+    """Time GRU-D at the peer's size: hourly steps, H = 64 and batch 16."""
     tables = {"data": {"resolution": 1}, "model": {"arch": "gru-d", "hidden": 64}}
-    fit = physionet_fit("paper", "cpu", **tables)[0]
-    with join_team("cpu"):
-        fit.train_epoch()
-        epoch = seconds(fit.train_epoch)
+    epoch = epoch_seconds(physionet_fit("paper", "cpu", **tables).fit)
     bulk = per_stay(exported("paper", **tables), read_cohort(), 4000)
     for what, ours, key in (
         ("Epoch of GRU-D", epoch, "epoch"),
@@ -203,40 +200,34 @@ def gru(peer):
 
 
 def commands(_):
-    torch_import = whole_process(sys.executable, "-c", "import torch")[0]
-    report(
-        "slan --help", whole_process(SLAN, "--help")[0], "import torch", torch_import, faster=False
-    )
-    one, memory = whole_process(
-        SLAN, "score", HERE.parent / "examples" / "patient.csv", "--model", "physionet2012"
-    )
-    report(
-        f"slan score patient.csv ({memory:.0f} MB)", one, "import torch", torch_import, faster=False
-    )
+    """Time whole commands beside importing torch, and beside the model's share of their time."""
+    torch_import = whole_process(sys.executable, "-c", "import torch").seconds
+    usage = whole_process(SLAN, "--help").seconds
+    report("slan --help", usage, "import torch", torch_import, faster=False)
+    score = SLAN, "score", "--model", "physionet2012"
+    one = whole_process(*score, HERE.parent / "examples" / "patient.csv")
+    title = f"slan score patient.csv ({one.megabytes:.0f} MB)"
+    report(title, one.seconds, "import torch", torch_import, faster=False)
 
     model = slan_runtime.load("physionet2012", "cpu")
     steps = read_cohort().steps(model.resolution)
-    own = seconds(lambda: run_steps(model.session, steps))
+    model_seconds = seconds(lambda: run_steps(model.session, steps))
     for options in ("--last --format csv", "--format csv", "--format table"):
-        whole, memory = whole_process(
-            SLAN, "score", DATA, "--model", "physionet2012", *options.split(), repeats=3
-        )
-        report(
-            f"slan score, 12,000 stays, {options} ({memory:.0f} MB)",
-            whole,
-            "the model's own time",
-            own,
-            faster=False,
-        )
+        whole = whole_process(*score, DATA, *options.split(), repeats=3)
+        title = f"slan score, 12,000 stays, {options} ({whole.megabytes:.0f} MB)"
+        report(title, whole.seconds, "the model's own time", model_seconds, faster=False)
 
     with tempfile.TemporaryDirectory() as folder:
         train = "env", f"NUMBA_CACHE_DIR={folder}/kernels", SLAN, "train", DATA, "--device", "cpu"
-        first, again = (whole_process(*train, "--out", f"{folder}/{n}", repeats=1)[0] for n in "12")
+        first = whole_process(*train, "--out", f"{folder}/first", repeats=1).seconds
+        again = whole_process(*train, "--out", f"{folder}/again", repeats=1).seconds
     report("slan train", again, "the first time, as the kernels compile", first, faster=False)
 
 
 def growth(_):
-    model, random = slan_runtime.load("physionet2012", "cpu"), np.random.default_rng(0)
+    """Show how the time of an update, and of scoring, grows with the length of the record."""
+    model = slan_runtime.load("physionet2012", "cpu")
+    random = np.random.default_rng(0)
 
     def minutes(count, patients=1, first=0):
         time = np.tile(np.arange(first, first + count) / 60, patients)
@@ -252,9 +243,11 @@ def growth(_):
         with tempfile.TemporaryDirectory() as folder, model.ward(Path(folder) / "ward.db") as ward:
             ward.score(table)
 
-    by_api, by_store = {}, {}
+    by_api = {}
+    by_store = {}
     for day in (1, 30):
-        past, patient = minutes(day * 1440 - 120), model.admit(0)
+        past = minutes(day * 1440 - 120)
+        patient = model.admit(0)
         for hour, rate in zip(past["time"], past["HR"], strict=True):
             patient.update(hour, {"HR": rate})
         hours = iter(np.arange(len(past), len(past) + 120) / 60)
@@ -272,20 +265,17 @@ def growth(_):
         ("many stays", minutes(200, 100), minutes(200, 1000)),
     ):
         for name, work in (("model.score", model.score), ("a store", stored)):
-            times = [seconds(lambda t=table, w=work: w(t)) for table in (large, small)]
-            report(
-                f"200,000 rows of {shape} through {name}",
-                times[0],
-                "20,000",
-                times[1],
-                faster=False,
-            )
+            large_seconds = seconds(functools.partial(work, large))
+            small_seconds = seconds(functools.partial(work, small))
+            title = f"200,000 rows of {shape} through {name}"
+            report(title, large_seconds, "20,000", small_seconds, faster=False)
 
 
 PARTS = {part.__name__: part for part in (training, wide, scoring, gru, commands, growth)}
 
 
 def main():
+    """Run the parts that the command line names, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="the Python of an environment that has PyPOTS")
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
