@@ -131,7 +131,8 @@ class Eicu(Adapter):
         if "patient" not in self._tables:
             raise SlanError(f"{folder} has eICU tables but no patient.csv; put it beside them.")
         self._patients = self._read_patients(self._tables["patient"])
-        if absent := [name for name in _DEFINITIONS.tables if name.lower() not in self._tables]:
+        absent = [name for name in _DEFINITIONS.tables if name.lower() not in self._tables]
+        if absent:
             self.report.note(f"{folder} is read without the eICU tables {listing(absent)}.")
         for name, layout in _DEFINITIONS.tables.items():
             if table := self._tables.get(name.lower()):

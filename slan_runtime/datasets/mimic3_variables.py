@@ -51,7 +51,8 @@ def plain_value(sensor: str, cell: Any) -> str:
     """Rewrite a cell as a number, an empty text or "remark". "3 To speech" gives the score 3."""
     text = word(cell)
     scores = definitions().variables[sensor].words
-    if scores and (numbered := _NUMBERED.match(text)):
+    numbered = _NUMBERED.match(text)
+    if scores and numbered:
         return numbered[1]
     matches = (score for start, score in scores.items() if text.casefold().startswith(start))
     value, remark = number(next(matches, text))

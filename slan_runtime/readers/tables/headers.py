@@ -98,7 +98,8 @@ def check_columns(name: str, columns: Sequence[str]) -> None:
     limits.require_at_most(
         len(columns), limits.SENSORS, f"{name}: the number of columns", "leave some out"
     )
-    if repeated := [column for column, n in Counter(columns).items() if column and n > 1]:
+    repeated = [column for column, count in Counter(columns).items() if column and count > 1]
+    if repeated:
         raise SlanError(f"{name}: more than one column is named {listing(repeated)}; keep one.")
 
 
@@ -106,7 +107,8 @@ def check_columns(name: str, columns: Sequence[str]) -> None:
 def role_of(column: str) -> Role | None:
     """Look up the role of a column's name. A time's name may state a unit, as in "time (min)"."""
     words = _WORD.findall(column.casefold())
-    if known := ROLES.get(name_key(column)) or ROLES.get("".join(words)):
+    known = ROLES.get(name_key(column)) or ROLES.get("".join(words))
+    if known:
         return Role(*known)
     if words[:1] == ["hr"]:  # the heart rate, also as in "HR (min)"
         return None
