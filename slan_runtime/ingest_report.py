@@ -38,6 +38,10 @@ class Reason(enum.StrEnum):
     NO_STAY = "that belong to no stay"
     OUTSIDE_STAY = "as outside their stay"
     NOT_ADMITTED = "as the patient is not admitted; they are kept, in case the admission is late"
+    OTHER_ISSUER = (
+        "as the patient is not admitted, and another with this number has a different issuer or "
+        "type; if both issuers are this hospital's, list them under authorities in the site file"
+    )
 
     # The message that it came in.
     TEST_DATA = "that are test, demo or calibration data"

@@ -11,7 +11,7 @@ import numpy as np
 from ..clock import NEVER
 from ..errors import SlanError
 from ..facts import Demographic, Identifier, Movement, Observation
-from ..ingest_report import IngestReport
+from ..ingest_report import IngestReport, Reason
 from ..readers.feeds import fhir, hl7, hl7_segments, plain
 from ..readers.feeds.message import Message
 from ..readers.files import File
@@ -44,6 +44,7 @@ class MessageFiles:
         self._report = report
         self.places: list[Place] = []
         """Of each observation."""
+        self._read_in_vain: list[tuple[File, bool]] = []
         self.facts = self._message.facts
 
     def without_messages(self, files: Iterable[File]) -> Iterator[File]:
@@ -51,8 +52,21 @@ class MessageFiles:
         for file in files:
             if start := _START.match(file.content, 0, 1000):
                 self._read(file, is_hl7=bool(start["hl7"]))
+                if not self.facts.observations:
+                    self._read_in_vain.append((file, bool(start["hl7"])))
             else:
                 yield file
+
+    def read_again_as_tests(self) -> None:
+        """If the files held only test data, take that. Then it can touch no real patient."""
+        if self.facts.identifiers() or Reason.TEST_DATA not in self._report.left_out:
+            return
+        self._report.read = 0
+        self._report.left_out.clear()
+        self._report.note("These messages are all marked as test data.")
+        self._message.takes_test_data = True
+        for file, is_hl7 in self._read_in_vain:
+            self._read(file, is_hl7)
 
     def observations(self) -> Observations:
         """The observations as they were sent, in the order of `facts`, under their identifiers."""

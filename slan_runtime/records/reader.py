@@ -76,6 +76,9 @@ class Reader:
         """
         self._adapter = Adapter(self._site, self._report, outcome, expected)
         parts, clock = self.tables(data, skip=[stays, labels], patient=patient)
+        if not parts:
+            self.messages.read_again_as_tests()
+            clock = self.messages.facts.clock or clock
         patients = None
         if self.messages.facts.identifiers():
             in_tables = [name for part in parts for name in part.patient.categories]

@@ -60,7 +60,9 @@ class Current(Risk, kw_only=True):
     stay: str
     place: str
     admitted: dt.datetime
-    age_seconds: Annotated[float | None, Meta(description="Of the newest reading.")] = None
+    age_seconds: Annotated[float | None, Meta(description="Of the newest vital sign, if any.")] = (
+        None
+    )
     stale: bool = True
 
 
@@ -155,8 +157,8 @@ def current_fields(ward: LiveWard, stay: StoredStay, now: int, stale_after: floa
         held = {"alert": entry.alert, "rule": entry.rule} if entry and not ward.silent else {}
         return fields | held | {"status": Availability.PENDING}
     fields |= _entry_fields(entry)
-    if entry.time is not None:
-        age = max(now - entry.time, 0) / 1000
+    if entry.monitored is not None:
+        age = max(now - entry.monitored, 0) / 1000
         fields |= {"age_seconds": age, "stale": age > stale_after}
     if ward.silent:
         fields |= {"risk": None, "risks": {}, "alert": NO_ALERT, "rule": ""}

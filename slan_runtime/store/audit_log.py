@@ -10,11 +10,11 @@ from .charts import OF_PATIENT
 from .database import Database
 from .stays import StoredStay
 
-_COLUMNS = "at, start, time, risks, status, alert, rule, cautions, silent"
+_COLUMNS = "at, start, time, monitored, risks, status, alert, rule, cautions, silent"
 _SELECT = f"SELECT {_COLUMNS}, digest, task FROM issued JOIN models ON models.id = model"
 _INSERT = (
     f"INSERT INTO issued (chart, {_COLUMNS}, model) "
-    "SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, id FROM models WHERE digest = ?"
+    "SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, id FROM models WHERE digest = ?"
 )
 _decode_task = functools.lru_cache(msgspec.json.Decoder(Task).decode)
 
@@ -27,6 +27,8 @@ class AuditEntry(NamedTuple):
     """The stay's hour 0."""
     time: int | None
     """Of the newest reading, if there is one."""
+    monitored: int | None
+    """Of the newest vital sign, or else reading. It tells whether the risk is stale."""
     risks: list[float]
     status: str
     alert: str
@@ -56,8 +58,10 @@ class AuditLog:
 
     def add(self, stay: StoredStay, entry: AuditEntry) -> None:
         """Record a risk of this stay."""
-        *columns, _ = entry._replace(risks=msgspec.msgpack.encode(entry.risks))  # type: ignore[arg-type]
-        self._execute(_INSERT, [stay.chart, *columns])
+        times = entry.at, entry.start, entry.time, entry.monitored
+        texts = entry.status, entry.alert, entry.rule, entry.cautions
+        risks = msgspec.msgpack.encode(entry.risks)
+        self._execute(_INSERT, [stay.chart, *times, risks, *texts, entry.silent, entry.model])
 
     def latest(self, stay: StoredStay) -> AuditEntry | None:
         """The patient's last entry, if it is of this stay."""
@@ -83,7 +87,8 @@ class AuditLog:
 
 
 def _entry(row: tuple) -> AuditEntry:
-    at, start, time, risks, status, alert, rule, cautions, silent, digest, task = row
+    at, start, time, monitored, risks, status, alert, rule, cautions, silent, digest, task = row
+    times = at, start, time, monitored
     texts = status, alert, rule, cautions
     decoded = msgspec.msgpack.decode(risks)
-    return AuditEntry(at, start, time, decoded, *texts, bool(silent), digest, _decode_task(task))
+    return AuditEntry(*times, decoded, *texts, bool(silent), digest, _decode_task(task))

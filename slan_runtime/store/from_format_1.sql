@@ -68,6 +68,6 @@ FROM old_facts JOIN old_stays ON old_stays.id = stay WHERE old_facts.declared AN
 INSERT INTO models SELECT id, digest, task FROM old_models;
 
 INSERT INTO issued
-SELECT id, chart, at, start, time, risks, status, alert, '', '', silent, model FROM old_issued;
+SELECT id, chart, at, start, time, time, risks, status, alert, '', '', silent, model FROM old_issued;
 
 UPDATE status SET site = (SELECT content FROM old_site), stays_outdated = 1;

@@ -126,6 +126,7 @@ CREATE TABLE issued (
     at INTEGER NOT NULL,
     start INTEGER NOT NULL,
     time INTEGER,
+    monitored INTEGER,
     risks BLOB NOT NULL,  -- a MessagePack array, with one for each output
     status TEXT NOT NULL,
     alert TEXT NOT NULL,

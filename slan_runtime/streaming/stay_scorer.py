@@ -56,6 +56,12 @@ class Checkpoint(msgspec.Struct, array_like=True):
         return max(self.last_reading, self.last_arrival, 0)
 
     @property
+    def last_vital_sign(self) -> int:
+        """The time of the latest vital sign or, if there has been none, of any series."""
+        times = (max(run.safe, run.last) for run in self.history.vitals.values())
+        return max(times, default=self.last_series)
+
+    @property
     def is_lasting(self) -> bool:
         """Whether it is kept for late results, and not only until a few more steps are taken."""
         return self.steps_taken % STEPS_PER_LASTING_CHECKPOINT == 0

@@ -63,7 +63,9 @@ class LiveWard:
                 receipt.left_out.extend(self._take(stay_news, now))
             open_stays = [each.stay for each in news.stays if each.stay.is_open]
             receipt.stays.extend(open_stays[-1:])
-            receipt.left_out.extend(_unplaced(facts, news, is_admitted=bool(open_stays)))
+            receipt.left_out.extend(self._strays(facts, news, is_admitted=bool(open_stays)))
+            stays = [each.stay for each in news.stays]
+            receipt.left_out.extend(without_effect(facts, news.identifiers, stays))
         return receipt._replace(left_out=list(dict.fromkeys(receipt.left_out)))
 
     def is_pending(self, stay: StoredStay) -> bool:
@@ -106,6 +108,18 @@ class LiveWard:
             for sensor, reason in self.replay.without_effect(news).items()
         ]
 
+    def _strays(self, facts: Facts, news: PatientNews, *, is_admitted: bool) -> list[LeftOut]:
+        """One patient's observations that fall in no stay."""
+        if not news.strays:
+            return []
+        reason = Reason.OUTSIDE_STAY
+        if not is_admitted:
+            charts = self.store.charts.numbered(next(iter(news.identifiers)).value)
+            has_namesake = len({chart.owner for chart in charts}) > 1
+            reason = Reason.OTHER_ISSUER if has_namesake else Reason.NOT_ADMITTED
+        observations = (facts.observations[position][1] for position in news.strays)
+        return [LeftOut(observation.name, reason) for observation in observations]
+
     def _score(self, news: StayNews, now: int) -> bool:
         checkpoint = self.replay.run(news, SHORT)
         if checkpoint and news.stay.is_open:
@@ -114,10 +128,12 @@ class LiveWard:
 
     def _issue(self, stay: StoredStay, checkpoint: Checkpoint, now: int) -> None:
         shown = checkpoint.assessment(self.session, checkpoint.known_at)
+        has_readings = checkpoint.last_series >= 0
         entry = AuditEntry(
             now,
             stay.start,
-            stay.start + checkpoint.last_series if checkpoint.last_series >= 0 else None,
+            stay.start + checkpoint.last_series if has_readings else None,
+            stay.start + checkpoint.last_vital_sign if has_readings else None,
             shown.risks,
             STATUSES[shown.status],
             LEVELS[shown.level],
@@ -138,14 +154,3 @@ class LiveWard:
 def _says_the_same(first: AuditEntry, second: AuditEntry) -> bool:
     """Compared as text, so that NaN equals NaN."""
     return first.time == second.time and repr(first._replace(at=second.at)) == repr(second)
-
-
-def _unplaced(facts: Facts, news: PatientNews, *, is_admitted: bool) -> list[LeftOut]:
-    """One patient's observations that fall in no stay, and movements that change none."""
-    reason = Reason.OUTSIDE_STAY if is_admitted else Reason.NOT_ADMITTED
-    observations = [facts.observations[position][1] for position in news.strays]
-    stays = [each.stay for each in news.stays]
-    return [
-        *(LeftOut(observation.name, reason) for observation in observations),
-        *without_effect(facts, news.identifiers, stays),
-    ]

@@ -220,19 +220,10 @@ def test_the_last_of_two_corrections_stands_even_if_the_first_comes_again(shippe
     assert live.issue().risks[0] == pytest.approx(expected, abs=1e-5)
 
 
-def test_one_number_from_two_authorities_is_two_people(shipped):
-    other = oru("A", 1, {"HR": 80}).replace("^H^", "^OTHER^")
-    for site, words in ((None, "two people"), (Site(authorities=("H",)), "site's authorities")):
-        live = Live(shipped, site=site)
-        live.send(adt("A01", "A", 0))
-        with pytest.raises(SlanError, match=words):
-            live.send(other.replace("X9^^^^AN~", ""))
-
-
 def test_an_odd_result_is_named_and_costs_its_message_nothing_else(shipped):
     live = Live(shipped)
     live.send(adt("A01", "A", 0))
-    live.send(oru("A", 1, {"GCS": 6}, "withdrawn"))
+    live.send(oru("A", 1, {"GCS": 3}, "withdrawn"))
     odd = [
         "OBX|3|ST|2524-7||see note 2||||||F",
         "OBX|4|NM|K^Urine potassium^L||9||||||F",

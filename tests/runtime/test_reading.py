@@ -65,7 +65,7 @@ def test_readings_in_one_step_merge_by_their_sensors_rule_at_the_latest_time(fil
     }
 
 
-def test_withdrawal_beats_correction_and_the_latest_correction_beats_the_rest(file):
+def test_the_latest_correction_stands_even_after_a_withdrawal(file):
     path = file("""
         time,sensor,value,status,available
         1,K,4.4,corrected,3
@@ -75,7 +75,7 @@ def test_withdrawal_beats_correction_and_the_latest_correction_beats_the_rest(fi
         2,K,5.0,corrected,4
         3,K,6.0,final,
         3,K,hemolysed,corrected,""")
-    assert read(path)[0] == {("p", 1, "K"): 4.1}
+    assert read(path)[0] == {("p", 1, "K"): 4.1, ("p", 2, "K"): 5.0}
 
 
 def test_a_static_feature_applies_from_its_own_time_and_contradictions_are_left_out(file):

@@ -80,8 +80,8 @@ def read_entry(entry: r4.Entry, neighbours: dict[str, Resource], message: Messag
 
 
 def is_test_data(resource: Resource | None, message: Message) -> bool:
-    """Whether a resource is labelled HTEST, and the site file does not ask for such data."""
-    if not resource or "meta" not in resource or message.site.test_data:
+    """Whether a resource is labelled HTEST, and such data is not wanted."""
+    if not resource or "meta" not in resource or message.takes_test_data:
         return False
     meta = r4.convert(resource["meta"], r4.Meta)
     return any(label.code == "HTEST" for label in (*meta.security, *meta.tag))
@@ -163,11 +163,14 @@ def _provenance(observation: r4.Observation, context: Context, message: Message)
     meta = observation.meta
     # Versions are in order of their time stamps or, lacking those, of their numbers.
     is_numbered = meta.version_id.isdecimal() and len(meta.version_id) < 10
-    sent_at = _recorded(meta, message) or (int(meta.version_id) if is_numbered else 0)
+    last_updated = _recorded(meta, message)
+    revision = REVISIONS[name_key(observation.status)]
+    sent_at = last_updated or (int(meta.version_id) if is_numbered else 0)
     return Provenance(
-        REVISIONS[name_key(observation.status)],
+        revision,
         visit=context.id_of(observation.encounter),
         available=_time(observation.issued, message) if observation.issued else None,
+        revised_at=last_updated if revision > Revision.ORIGINAL else 0,
         sent_at=sent_at,
         result_id=observation.id and f"Observation/{observation.id[:200]}",
         # Senders that keep no versions often reuse an id.

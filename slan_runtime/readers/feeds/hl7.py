@@ -60,7 +60,7 @@ def parse(segments: list[Segment], message: Message) -> None:
     kind, trigger, *_ = header.components(9)
     if kind not in ("ORU", "OUL", "ADT"):
         raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU, OUL or ADT.")
-    if header[11] in _NOT_PRODUCTION and not message.site.test_data:
+    if header[11] in _NOT_PRODUCTION and not message.takes_test_data:
         if message.live:
             raise Unsupported(
                 f"MSH-11 is {header[11]}, and only production messages count. On a test server, "
@@ -123,7 +123,7 @@ class _Patient:
             message.pass_over(item.name, Reason.NO_RESULT, f"status {result[11].upper()[:9]}")
             return
         flags = {flag[0].upper() for flag in result.repeats(8)}
-        if flags & _TEST_FLAGS and not message.site.test_data:
+        if flags & _TEST_FLAGS and not message.takes_test_data:
             message.pass_over(item.name, Reason.TEST_DATA)
             return
         if flags & _INVALID_FLAGS and not is_revision:
@@ -139,6 +139,7 @@ class _Patient:
             revision,
             self._visit,
             available=self._clock.time(request[22]),
+            revised_at=self._clock.sent_at if revision is Revision.CORRECTION else 0,
             sent_at=self._clock.sent_at,
             result_id=order_number and f"{order_number}|{result[3] or item.name}|{result[4]}"[:400],
             id_may_recur=True,

@@ -44,6 +44,8 @@ class Provenance(NamedTuple):
     visit: str = ""
     available: int | None = None
     """When it was issued, if it says so itself."""
+    revised_at: int = 0
+    """When a revision that does not say so became known, by its time stamp; or 0."""
     sent_at: int = 0
     result_id: str = ""
     id_may_recur: bool = False
@@ -57,6 +59,7 @@ class Message:
         self.mapper = mapper
         self.site = mapper.site
         self.live = live
+        self.takes_test_data = self.site.test_data
         self.facts = Facts()
         self.left_out: list[LeftOut] = []
         """What the parser passed over."""
@@ -94,10 +97,8 @@ class Message:
         self, patient: Identifier, time: int, item: Item, cell: Any, source: Provenance
     ) -> None:
         """Add a value; or two or three, for a pair of pressures."""
-        known_at = source.available
-        if known_at is None and source.revision > Revision.ORIGINAL and source.sent_at > time:
-            known_at = source.sent_at
-        delay = 0 if known_at is None else max(known_at - time, 0)
+        known_at = source.available or source.revised_at or time
+        delay = max(known_at - time, 0)
         dated = source.available is not None
         visit = _bounded(source.visit)
         unit = _bounded(item.unit)
