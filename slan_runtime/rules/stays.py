@@ -282,7 +282,7 @@ class _Census:
                 return False  # Another visit does not take a patient out of intensive care.
         if self._current is None:
             return is_admission or bool(self.site.wards or movement.part) or self._is_in_hospital()
-        if self._is_icu(movement) and self._comes_from_ward(movement.time):
+        if self._is_icu(movement) and self._comes_from_ward(movement):
             return True
         return is_admission and movement.kind is Move.ADMIT and self._is_readmission(movement)
 
@@ -290,11 +290,11 @@ class _Census:
         """Whether the last stay ended without the patient's leaving."""
         return self._ended_by_part
 
-    def _comes_from_ward(self, time: int) -> bool:
+    def _comes_from_ward(self, movement: Movement) -> bool:
         if self._last_in_icu is not None:
-            return time - self._last_in_icu > _LONGEST_ABSENCE
+            return movement.time - self._last_in_icu > _LONGEST_ABSENCE
         # A stay that no ward was ever named for may have been in intensive care all along.
-        return any(known.ward or known.setting for known in self._movements)
+        return bool(movement.part) or any(known.ward for known in self._movements)
 
     def _is_icu_part(self, movement: Movement) -> bool:
         first = self._movements[0]

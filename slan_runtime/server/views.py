@@ -60,9 +60,7 @@ class Current(Risk, kw_only=True):
     stay: str
     place: str
     admitted: dt.datetime
-    age_seconds: Annotated[float | None, Meta(description="Of the newest vital sign, if any.")] = (
-        None
-    )
+    age_seconds: Annotated[float | None, Meta(description="Of the newest vital sign.")] = None
     stale: bool = True
 
 

@@ -1,7 +1,9 @@
 """FHIR, HL7 and JSON as files, and as messages to a ward, without a network."""
 
 import contextlib
+import itertools
 import json
+import math
 
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import read, slan
 from support.messages import (
+    MDC,
     START,
     STAY,
     ZERO,
@@ -22,8 +25,12 @@ from support.messages import (
     fhir_stay,
     hl7_message,
     hl7_stay,
+    message_for,
     observations,
+    obx,
     oru,
+    results,
+    segment,
     stamp,
 )
 
@@ -434,3 +441,107 @@ def test_the_trail_is_judged_by_what_was_issued_in_time(shipped, tmp_path):
     }
     assert found["lead_times"][1] == high
     assert "lead time median 7.5 h" in slan(*arguments).out
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (results("A", 2, obx("2524-7", 18.016, "^mg/dL")), {(2, "Lactate"): [2]}),
+        (
+            results("A", 2, obx("14682-9", 88.42, "µmol/L"), charset="8859/1").encode("latin-1"),
+            {(2, "Creatinine"): [1]},
+        ),
+        (
+            message_for(
+                "A",
+                "OUL^R22",
+                3,
+                *("SPM|1|||BLDV", segment("OBR", f7=stamp(at(1))), obx("11556-8", 32, "mm[Hg]")),
+                *("SPM|2|||BLDA", segment("OBR", f7=stamp(at(2))), obx("11556-8", 90, "mm[Hg]")),
+            ),
+            {(2, "PaO2"): [90]},
+        ),
+        (
+            message_for(
+                "A",
+                "ORU^R01",
+                8,
+                segment("OBR", f7=stamp(at(2)), f8=stamp(at(8))),
+                obx("9187-6", 300, "mL"),
+            ),
+            {(8, "Urine"): [300]},
+        ),
+        *(
+            (results("A", 2, obx("2524-7", text, "mmol/L", kind=kind)), {(2, "Lactate"): [value]})
+            for kind, text, value in [
+                ("SN", ">^15", 15),
+                ("SN", "^9", 9),
+                ("SN", ">=^15", 15),
+                ("SN", "^9^-^11", -math.inf),
+                ("NM", "+09.0", 9),
+                ("NM", "9.", 9),
+                ("ST", ">15.0", 15),
+            ]
+        ),
+        (
+            observations("A", 2, {"HR": 0})[0]
+            | {"code": {"coding": [{"system": MDC, "code": "152196"}]}}
+            | {"valueQuantity": {"value": 40, "system": MDC, "code": "262688"}},
+            {(2, "FiO2"): [0.4]},
+        ),
+    ],
+)
+def test_units_character_sets_specimens_and_periods_are_read_as_the_standards_say(
+    shipped, message, expected
+):
+    live = Live(shipped)
+    live.send(adt("A01", "A", 0))
+    live.send(message)
+    assert live.readings() == {key: pytest.approx(v, abs=0.01) for key, v in expected.items()}
+
+
+@pytest.mark.parametrize("contained", [False, True])
+@pytest.mark.parametrize(("code", "counts"), [("122555007", False), ("122552005", True)])
+def test_a_specimen_resource_says_whether_a_gas_is_arterial(shipped, code, counts, contained):
+    specimen = {"resourceType": "Specimen", "id": "s", "type": {"coding": [{"code": code}]}}
+    gas = observations("A", 2, {"MAP": 32})[0] | {"code": {"coding": [{"code": "11556-8"}]}}
+    gas["specimen"] = {"reference": "#s" if contained else "Specimen/s"}
+    live = Live(shipped)
+    live.send(adt("A01", "A", 0))
+    live.send(gas | {"contained": [specimen]} if contained else bundle(specimen, gas))
+    assert bool(live.readings()) == counts
+
+
+def test_a_store_takes_a_file_that_holds_only_a_discharge(shipped):
+    for earlier in ("".join(hl7_stay("A")[:3]), "".join(hl7_stay("A")[1:3])):
+        with shipped.ward(None) as ward:
+            ward.score(file(earlier))
+            assert ward.score(file(adt("A03", "A", 20))).empty
+            assert [stay.discharged for stay in ward.patients()] == [True]
+
+
+@pytest.mark.parametrize("admitted", [False, True])
+def test_the_age_is_that_at_hour_zero_however_a_file_is_split_over_a_birthday(shipped, admitted):
+    """The patient turns 72 at hour 10."""
+    messages = [oru("A", hours, {"HR": 90 + hours}) for hours in (0, 12, 20)]
+    messages += [adt("A01", "A", 0)] if admitted else []
+    patient = shipped.admit(0, Age=71, Gender="M")
+    expected = [patient.update(hours, {"HR": 90 + hours}).risk for hours in (0, 12, 20)][-1]
+    assert shipped.score(file("".join(messages)))["risk"].iloc[-1] == pytest.approx(
+        expected, abs=1e-5
+    )
+    for order in itertools.permutations(messages):
+        with shipped.ward(None) as ward:
+            for message in order:
+                ward.score(file(message))
+            assert ward.score(file(messages[2]))["risk"].item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_messages_with_and_without_a_visit_make_one_stay_however_they_are_split(shipped):
+    monitor = oru("A", 1, {"HR": 120}).replace("\rOBR", f"\r{segment('PV1', f19='V1')}\rOBR")
+    messages = monitor, oru("A", 2, {"Lactate": 9})
+    expected = shipped.score(file("".join(messages)))["risk"].iloc[-1]
+    for order in itertools.permutations(messages):
+        with shipped.ward(None) as ward:
+            risks = [ward.score(file(message))["risk"].iloc[-1] for message in order]
+        assert risks[-1] == pytest.approx(expected, abs=1e-5)

@@ -10,14 +10,19 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from unittest import mock
 
 import pandas as pd
 import pytest
-from support import INPUTS, ROOT, slan
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FORMAT_1, INPUTS, ROOT, slan
+from support.readings import readings, table
 
 import slan_runtime
 from slan_runtime import SlanError
 from slan_runtime.readers.files import File
+from slan_runtime.ward.replay import Slice
 
 CLEAN = pd.read_csv(INPUTS / "clean.csv").assign(patient="007")
 DATED = pd.read_csv(INPUTS / "timestamps.csv", parse_dates=["time"]).assign(patient="007")
@@ -93,7 +98,7 @@ def test_an_on_time_update_runs_one_step_and_a_late_one_replays_from_a_checkpoin
 
 def test_a_new_model_takes_over_by_replay(model, ward, tmp_path):
     ward.score(CLEAN[:-1])
-    other = slan_runtime.load("physionet2012", "cpu")
+    other = slan_runtime.load(FORMAT_1 / "model.onnx", "cpu")
     with other.ward(tmp_path / "ward.db") as again:
         assert again.score(CLEAN[-1:])["risk"].iloc[-1] == latest(other.score(CLEAN))
     assert ward.score(CLEAN[-1:])["risk"].iloc[-1] == latest(model.score(CLEAN))
@@ -313,3 +318,126 @@ def test_a_static_row_without_a_time_is_revised_as_in_one_call(model, ward, late
 def test_a_stream_refuses_what_only_other_rows_could_have_shown(model, text):
     with model.ward(None) as ward, pytest.raises(SlanError, match="--site"):
         ward.score(File("p.csv", text))
+
+
+def test_a_rows_meaning_in_a_store_does_not_depend_on_its_neighbours(model, ward):
+    header, urine, comma = (
+        b"patient\ttime\tsensor\tvalue\n",
+        b"A\t1\tUrine\t1.200\n",
+        b"A\t1\tTemp\t37,5\n",
+    )
+    with pytest.raises(SlanError, match="decimal"):
+        ward.score(File("p.tsv", header + urine + comma))
+    assert ward.patients() == []
+    assert ward.score(File("p.tsv", header + urine))["risk"].item() == pytest.approx(
+        model.admit(0).update(1, {"Urine": 1.2}).risk, abs=1e-5
+    )
+    unclear = header + urine.replace(b"1.200", b"1,200").replace(b"A", b"B")
+    for text in (unclear, unclear + comma.replace(b"A", b"B")):
+        assert "Urine" in ward.score(File("p.tsv", text))["cautions"].item()
+
+
+def test_a_later_stays_table_replaces_the_start_and_the_features_of_an_earlier(model, ward):
+    rows = DATED[DATED["sensor"] != "Height"]
+    for start, height in (
+        ("2026-03-25 09:00", 150),
+        ("2026-03-25 12:00", 190),
+        ("2026-03-25 12:00", 150),
+    ):
+        stays = pd.DataFrame({"patient": ["007"], "stay": "a", "start": start, "Height": height})
+        pd.testing.assert_frame_equal(
+            ward.score(rows, stays=stays, last=True),
+            model.score(rows, stays=stays, last=True),
+            atol=1e-5,
+        )
+    assert len(ward.patients()) == 1
+
+
+@given(readings, st.randoms())
+def test_work_in_the_smallest_slices_gives_what_work_at_once_gives(model, rows, random):
+    """As on a store that a server uses, where no transaction may take long."""
+    whole = table(rows)
+    with mock.patch("slan_runtime.ward.ward.SHORT", Slice(2, 2)), model.ward(None) as ward:
+        ward.store.audit_log.register_model("served", model.card.task)
+        ward.store.database.let_others_write = lambda: None
+        shuffled = whole.sample(frac=1, random_state=random.randrange(99))
+        ward.score(shuffled[: len(whole) // 2 + 1])
+        result = ward.score(shuffled, last=True)
+    pd.testing.assert_frame_equal(result, model.score(whole, last=True), atol=1e-5)
+
+
+def test_a_call_in_parts_is_refused_whole(model, ward):
+    ward.store.audit_log.register_model("served", model.card.task)
+    ward.score(DATED)
+    many = pd.DataFrame({"patient": ["A"] * 2000 + ["007"], "time": range(2001), "HR": 80})
+    with pytest.raises(SlanError, match="mix"):
+        ward.score(many)
+    assert [stay.patient for stay in ward.patients()] == ["007"]
+
+
+@posix
+def test_a_deleted_store_takes_nothing_more(ward, tmp_path):
+    ward.score(CLEAN[:20])
+    for file in tmp_path.glob("ward.db*"):
+        file.unlink()
+    with pytest.raises(SlanError, match="deleted or replaced"):
+        ward.score(CLEAN[20:])
+
+
+def test_a_backup_of_a_damaged_store_fails_and_leaves_no_file(model, tmp_path):
+    with model.ward(tmp_path / "ward.db") as ward:
+        ward.score(pd.DataFrame({"patient": "A", "time": range(2000), "HR": 80}))
+        query = "SELECT rootpage FROM sqlite_master WHERE name = 'rows'"
+        (page,) = ward.store.database.execute(query).fetchone()
+    with (tmp_path / "ward.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(bytes(100))
+    outcome = slan("patients", "backup", tmp_path / "copy.db", "--state", tmp_path / "ward.db")
+    assert (outcome.code, "damaged" in outcome.err) == (1, True)
+    assert not list(tmp_path.glob("*copy*"))
+
+
+@posix
+def test_a_backup_that_is_cut_short_is_absent(ward, tmp_path):
+    ward.score(pd.DataFrame({"patient": "A", "time": range(2000), "HR": 80}))
+    command = f"ulimit -f 100; {sys.executable} -m slan_cli patients backup copy.db"
+    assert subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True).returncode
+    assert not (tmp_path / "copy.db").exists()
+
+
+def test_others_write_while_an_erasure_waits_for_a_reader(model, ward, tmp_path):
+    ward.score(pd.concat([CLEAN, CLEAN.assign(patient="Zebedee")]))
+    ward.store.database.execute("PRAGMA busy_timeout = 5000")
+    command = [sys.executable, "-m", "slan_cli", "patients", "erase", "Zebedee"]
+    with closing(sqlite3.connect(tmp_path / "ward.db", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM charts").fetchall()
+        erasure = subprocess.Popen(command, cwd=tmp_path)
+        while len(ward.patients()) > 1:
+            assert erasure.poll() is None
+        for hour in range(20, 60):
+            ward.score(CLEAN[-1:].assign(time=hour))
+        assert erasure.poll() is None
+    assert erasure.wait(60) == 0
+    assert not any(b"Zebedee" in path.read_bytes() for path in tmp_path.glob("ward.db*"))
+
+
+def test_the_log_is_copied_into_the_file_only_while_no_one_can_write(ward, tmp_path, monkeypatch):
+    """Which keeps clear of SQLite's WAL-reset bug."""
+    monkeypatch.setattr("slan_runtime.store.database._LOG_BYTES", 0)
+    database = ward.store.database
+    execute = database.execute
+    refusals = []
+
+    def watched(statement, *parameters):
+        if "wal_checkpoint" in statement:
+            with closing(sqlite3.connect(tmp_path / "ward.db", timeout=0)) as other:
+                refusals.append(
+                    pytest.raises(sqlite3.OperationalError, other.execute, "BEGIN IMMEDIATE")
+                )
+        return execute(statement, *parameters)
+
+    monkeypatch.setattr(database, "execute", watched)
+    ward.score(CLEAN)
+    assert refusals
+    assert execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)

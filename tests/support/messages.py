@@ -150,6 +150,34 @@ def oru(patient, hours, values, status="final"):
     )
 
 
+def segment(name, **fields):
+    """From fields such as f3="text"."""
+    numbered = {int(key[1:]): str(value) for key, value in fields.items()}
+    return "|".join([name, *(numbered.get(n, "") for n in range(1, max(numbered) + 1))])
+
+
+def message_for(identifier, kind, sent, *segments, mode="P", acks="|", charset=""):
+    """An HL7 message for a whole PID-3, sent at this hour."""
+    header = f"MSH|^~\\&|A|B|C|D|{stamp(at(sent))}||{kind}|1|{mode}|2.6|||{acks}||{charset}"
+    return "\r".join([header, segment("PID", f3=identifier), *segments]) + "\r"
+
+
+def event(trigger, identifier, hours, ward="ICU", visit="V1", patient_class="I", more=(), **header):
+    visited = segment("PV1", f2=patient_class, f3=ward, f19=visit)
+    happened = segment("EVN", f2=stamp(at(hours)))
+    return message_for(identifier, f"ADT^{trigger}", hours, happened, *more, visited, **header)
+
+
+def obx(code, value, unit="", status="F", flag="", kind="NM"):
+    coded = code if "^" in code else f"{code}^^LN"
+    return segment("OBX", f2=kind, f3=coded, f5=value, f6=unit, f8=flag, f11=status)
+
+
+def results(identifier, hours, *segments, order="", sent=None, **header):
+    request = segment("OBR", f3=order, f7=stamp(at(hours)))
+    return message_for(identifier, "ORU^R01", sent or hours, request, *segments, **header)
+
+
 def hl7_stay(patient):
     return [adt("A01", patient, 0), *(oru(patient, *row) for row in STAY)]
 
@@ -188,6 +216,10 @@ class Live:
             for stay in self.store.stays.on_ward():
                 while not self.ward.catch_up(stay, ZERO + round(now * HOUR)):
                     pass
+
+    @staticmethod
+    def hours(time):
+        return (time - ZERO) / HOUR
 
     def admitted(self):
         return sorted(self.ward.census.name(stay.chart) for stay in self.store.stays.on_ward())
