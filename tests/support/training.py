@@ -33,6 +33,27 @@ class Quiet:
         pass
 
 
+class Interrupts(Quiet):
+    """Stops a fit after this many batches, as Ctrl-C would."""
+
+    def __init__(self, batches):
+        super().__init__()
+        self.left = batches
+
+    def advance(self):
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
+
+
+def weights(run):
+    return run.predictor().state_dict()
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
 def settings_for(folder, recipe="bedside", **tables):
     sources = {"data": [str(folder / "measurements.csv")], "labels": str(folder / "labels.csv")}
     return make_settings(recipe, **{"sources": sources} | tables)

@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import triton
+from support.scans import assert_matches_cell
 from support.training import random_predictor, random_steps
-from test_scans import assert_matches_cell
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 

@@ -10,10 +10,19 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import slan
-from support.training import GRUS, SMALL, Quiet, random_predictor, random_steps, train_run
-from test_scans import AGGREGATIONS, assert_matches_cell
-from test_training import Interrupts, same, weights
+from support import ROOT, slan
+from support.scans import AGGREGATIONS, assert_matches_cell
+from support.training import (
+    GRUS,
+    SMALL,
+    Interrupts,
+    Quiet,
+    random_predictor,
+    random_steps,
+    same,
+    train_run,
+    weights,
+)
 
 import slan_runtime
 from slan_export.export import export
@@ -49,7 +58,10 @@ def without_triton(monkeypatch):
 @triton
 @pytest.mark.parametrize("job", ["interpret", "compile"])
 def test_the_kernels_match_the_cell_in_the_interpreter_and_compile_for_sm_80_and_sm_90(job):
-    environment = os.environ | {"TRITON_INTERPRET": str(int(job == "interpret"))}
+    environment = os.environ | {
+        "TRITON_INTERPRET": str(int(job == "interpret")),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]),
+    }
     subprocess.run(
         [sys.executable, Path(__file__).with_name("kernels_without_gpu.py"), job],
         env=environment,

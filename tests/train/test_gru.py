@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.scans import assert_matches_cell
 from support.training import GRUS, random_predictor, random_steps
-from test_scans import assert_matches_cell
 
 from slan_train.scans import cpu
 from slan_train.scans.fused import FusedScan

@@ -1,6 +1,5 @@
 """Each packed scan against stepping the torch cell, which defines it."""
 
-import copy
 import dataclasses
 
 import numba
@@ -9,53 +8,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.scans import AGGREGATIONS, CPU, assert_matches_cell
 from support.training import ORDERED, random_predictor, random_steps
 
 from slan_train.scans import cpu
 from slan_train.scans.fused import FusedScan
 from slan_train.scans.masked import MaskedScan
-from slan_train.scans.packing import Packed, lay_out, next_size, pack
+from slan_train.scans.packing import next_size, pack
 from slan_train.scans.scan import logits
-from slan_train.scans.transfer import upload
-
-AGGREGATIONS = ["mean", "max", "attention"]
-CPU = torch.device("cpu")
-
-
-def stepped(model, steps):
-    """The logit at every step, one stay at a time through `Predictor.forward`."""
-    values, mask, scatter = map(
-        torch.tensor, steps.dense(np.arange(len(steps.time)), model.sensors)
-    )
-    inputs = (
-        values.double(),
-        mask,
-        torch.tensor(steps.dt).double(),
-        torch.tensor(steps.static).double(),
-    )
-    results = []
-    for step in range(len(steps.time)):
-        if step in steps.stay_bounds:
-            state = [*model.new_state(1).values()]
-        if model.reads_sides:
-            state[-1] = scatter[step : step + 1].double()
-        _, logit, *state = model(*(tensor[step : step + 1] for tensor in inputs), *state)
-        results.append(logit)
-    return torch.cat(results)
-
-
-def assert_matches_cell(scan, model, steps, read, device=CPU, room=int):
-    reference, model = copy.deepcopy(model).double(), copy.deepcopy(model).to(device)
-    weights = torch.linspace(-1, 2, len(read))[:, None]
-    expected = stepped(reference, steps)[read]
-    batch = Packed(**upload(lay_out(steps, read, model.sensors, room), device))
-    actual = logits(model, model.members[0], batch, scan)[: len(read)].cpu()
-    for result in (expected, actual):
-        (result * weights).sum().backward()
-    torch.testing.assert_close(actual.double(), expected, atol=2e-5, rtol=1e-5)
-    for (name, own), other in zip(model.named_parameters(), reference.parameters(), strict=True):
-        error = (own.grad.cpu() - other.grad).abs().max()
-        assert error <= 1e-6 + 5e-5 * other.grad.abs().max(), name
 
 
 @pytest.mark.parametrize("aggregation", AGGREGATIONS)

@@ -13,7 +13,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import save, slan
-from support.training import SMALL, Quiet, dataset_of, train_run
+from support.training import SMALL, Interrupts, Quiet, dataset_of, same, train_run, weights
 
 from slan_runtime import SlanError
 from slan_runtime.evaluation.logistic import sigmoid
@@ -26,14 +26,6 @@ from slan_train.scans.scan import predict
 from slan_train.settings import make_settings
 
 QUICK = {"model": SMALL, "training": {"epochs": 2}}
-
-
-def weights(run):
-    return run.predictor().state_dict()
-
-
-def same(first, second):
-    return all(torch.equal(first[name], second[name]) for name in first)
 
 
 @pytest.fixture
@@ -63,17 +55,6 @@ def test_the_same_seed_gives_the_same_weights_and_another_seed_does_not(small, t
     )
     assert same(weights(first), weights(again))
     assert not same(weights(first), weights(other))
-
-
-class Interrupts(Quiet):
-    def __init__(self, batches):
-        super().__init__()
-        self.left = batches
-
-    def advance(self):
-        self.left -= 1
-        if not self.left:
-            raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize(("recipe", "batches"), [("bedside", 1), ("bedside", 9), ("paper", 9)])
