@@ -1,3 +1,5 @@
+"""The command `slan calibrate`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -31,25 +33,28 @@ def calibrate(
 
     if out.exists():
         raise SlanError(f"{out} exists already; choose another --out.")
-    loaded, report = open_model(model, device), IngestReport()
+    loaded = open_model(model, device)
+    report = IngestReport()
     records = Reader(loaded.schema, report, site).records(
         data, stays=stays, labels=labels, outcome=task, expected=loaded.card.task
     )
-    content, summary = recalibrate(model_bytes(model), loaded, records, report, alert_budget)
+    content, before, after = recalibrate(model_bytes(model), loaded, records, report, alert_budget)
     note(*report.lines())
     # This raises unless the new file passes its self-check.
     card = Model(content, "The calibrated model", "cpu").card
     write_atomically(out, content)
 
-    before, after = summary["before"], summary["after"]
-    observed = f", of which {after['prevalence']:.1%} had the outcome" * (not card.task.parts)
+    observed = "" if card.task.parts else f", of which {after['prevalence']:.1%} had the outcome"
     print(f"Wrote {out}. On {after['stays']:,} held-out stays{observed}:")
-    note(*filter(None, [few_events(after["events"])]))
+    if warning := few_events(after["events"]):
+        note(warning)
     titles = {"mean_risk": "mean risk"} | FIGURES
-    print_table(
-        ("figure", "before", "after"),
-        [(t, f"{before[n]:.3f}", f"{after[n]:.3f}") for n, t in titles.items() if n in after],
-    )
+    rows = [
+        (title, f"{before[name]:.3f}", f"{after[name]:.3f}")
+        for name, title in titles.items()
+        if name in after
+    ]
+    print_table(("figure", "before", "after"), rows)
     print(*card.alert_lines(), sep="\n")
     if card.provenance.simulated:
         print(SIMULATED)

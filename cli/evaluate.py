@@ -1,3 +1,5 @@
+"""The command `slan evaluate`, and its results as text."""
+
 import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -21,7 +23,8 @@ FIGURES = {
     "log_loss": "log loss",
     "utility": "utility",
 }
-_IN_BREAKDOWNS = ("auroc", "auprc", "calibration_error", "calibration_slope")
+_RANKING = ("auroc", "auprc")
+_IN_BREAKDOWNS = (*_RANKING, "calibration_error", "calibration_slope")
 
 
 def evaluate(
@@ -58,7 +61,10 @@ def evaluate(
             )
         result = evaluate_trail(data[0], labels, task, site, ingest_report)
         note(*ingest_report.lines()[1:])
-        print(json.dumps(result)) if output == "json" else _print_trail(result)
+        if output == "json":
+            print(json.dumps(result))
+        else:
+            _print_audit(result)
         return
     loaded = open_model(model, device)
     records = Reader(loaded.schema, ingest_report, site).records(
@@ -76,35 +82,32 @@ def evaluate(
         _print(result)
 
 
-def _print_trail(result: dict[str, Any]) -> None:
+def _print_audit(result: dict[str, Any]) -> None:
     from slan_runtime.reports import wording
 
-    print(
-        printable(
-            f"The risks of {result['task']}, as issued by "
-            f"{', '.join(m[:19] for m in result['models'])}."
-        )
-    )
+    models = ", ".join(digest[:19] for digest in result["models"])
+    print(printable(f"The risks of {result['task']}, as issued by {models}."))
     if "auroc" in result:
         _print_figures(result)
-    counts = (
-        "Alert {name} or above: on {alerted} of {stays} stays, before {caught} of {events} events"
-    )
-    lead = "; lead time median {1:.1f} h (quartiles {0:.1f} to {2:.1f})"
-    for own in result["lead_times"]:
-        print(
-            counts.format(**own)
-            + (lead.format(*own["lead_hours"]) if own["lead_hours"] else "")
-            + "."
+    for alert in result["lead_times"]:
+        line = (
+            f"Alert {alert['name']} or above: on {alert['alerted']} of {alert['stays']} stays, "
+            f"before {alert['caught']} of {alert['events']} events"
         )
+        if alert["lead_hours"]:
+            low, median, high = alert["lead_hours"]
+            line += f"; lead time median {median:.1f} h (quartiles {low:.1f} to {high:.1f})"
+        print(f"{line}.")
     if wording.has_few_events(result):
         print(wording.FEW)
 
 
 def _print_figures(result: dict[str, Any]) -> None:
     when = f" at risk at hour {result['hour']:g}" if result["hour"] else ""
-    rates = "observed {prevalence:.1%}, mean risk {mean_risk:.1%}".format(**result)
-    rates = "figures are means over the outputs" if result["outputs"] else rates
+    if result["outputs"]:
+        rates = "figures are means over the outputs"
+    else:
+        rates = f"observed {result['prevalence']:.1%}, mean risk {result['mean_risk']:.1%}"
     print(f"{result['stays']:,} stays{when} (split: {result['split']}); {rates}.")
     for reason, count in result["excluded"].items():
         print(f"Excluded {count:,}: {reason}.")
@@ -122,14 +125,15 @@ def _print(result: dict[str, Any]) -> None:
 
     _print_figures(result)
     _breakdown("group", result["subgroups"], _IN_BREAKDOWNS)
-    _breakdown("score", result["compared"], _IN_BREAKDOWNS[:2])
+    _breakdown("score", result["compared"], _RANKING)
     print()
-    output = "".join(f" for {first['output']}" for first in result["outputs"][:1])
+    output = f" for {result['outputs'][0]['output']}" if result["outputs"] else ""
     for alert in result["alerts"]:
         rates = "sensitivity {sensitivity:.0%}, precision {precision:.0%}".format(**alert)
         line = f"Alert {alert['name']}{output} from a risk of {alert['threshold']:.1%}: {rates}."
         print(printable(line))
-    if (events := result["by_event"]) and events["alerts"]:
+    events = result["by_event"]
+    if events and events["alerts"]:
         print("\nBy event, over whole stays:")
         print_table(*wording.event_table(events))
         print(*wording.event_notes(events), "", sep="\n")
@@ -160,6 +164,5 @@ def _cell(row: dict[str, Any], name: str) -> str:
 
     if name not in row:
         return "too few"
-    return marked(
-        "{:.3f} ({:.3f}-{:.3f})".format(row[name], *row["intervals"][name]), row["events"]
-    )
+    low, high = row["intervals"][name]
+    return marked(f"{row[name]:.3f} ({low:.3f}-{high:.3f})", row["events"])

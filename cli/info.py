@@ -1,3 +1,5 @@
+"""The command `slan info`."""
+
 from slan_runtime.reports.text import printable
 
 from . import options
@@ -14,7 +16,8 @@ def info(
     from slan_runtime.model_file.card import describe_steps
 
     loaded = slan_runtime.load(model, "cpu")
-    card, origin = loaded.card, loaded.card.provenance
+    card = loaded.card
+    origin = card.provenance
     if output == "json":
         described = msgspec.to_builtins(card) | {"digest": loaded.session.digest}
         print(msgspec.json.format(msgspec.json.encode(described)).decode())
@@ -37,14 +40,14 @@ def info(
         ("input", "kind", "unit", "valid values", "normal", "worse", "also called"),
         (
             (
-                s.name,
-                "static" if s.static else "series",
-                s.unit,
-                s.valid_values(),
-                s.show_normal(),
-                s.worse or "",
-                ", ".join(s.aliases),
+                sensor.name,
+                "static" if sensor.static else "series",
+                sensor.unit,
+                sensor.valid_values(),
+                sensor.show_normal(),
+                sensor.worse or "",
+                ", ".join(sensor.aliases),
             )
-            for s in card.sensors
+            for sensor in card.sensors
         ),
     )

@@ -1,5 +1,8 @@
+"""The command `slan study`."""
+
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -101,14 +104,19 @@ def study(
 
 def _print(table: pd.DataFrame) -> None:
     names = [name for name in table.columns if not name.endswith("_sd")]
-
-    def cell(row: dict[Any, Any], name: str) -> str:
-        value, deviation = row[name], row.get(f"{name}_sd")
-        if isinstance(value, str) or value != value:
-            return value if value == value else "-"
-        if deviation is None:
-            return f"{value:.4g}"
-        return f"{value:.4f}" + f" ± {deviation:.4f}" * (deviation == deviation)
-
-    rows = [[cell(row, name) for name in names] for row in table.to_dict("records")]
+    rows = [
+        [_cell(row[name], row.get(f"{name}_sd")) for name in names]
+        for row in table.to_dict("records")
+    ]
     print_table(names, rows, right=names[1:])
+
+
+def _cell(value: str | float, deviation: float | None) -> str:
+    """A figure's deviation is NaN with one seed; a column that is no figure has none."""
+    if isinstance(value, str):
+        return value
+    if math.isnan(value):
+        return "-"
+    if deviation is None:
+        return f"{value:.4g}"
+    return f"{value:.4f}" if math.isnan(deviation) else f"{value:.4f} ± {deviation:.4f}"

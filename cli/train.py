@@ -1,3 +1,5 @@
+"""The command `slan train`."""
+
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -84,10 +86,8 @@ def train(
             if resume:
                 run = Run(out) if out else Run.newest(finished=False)
                 settings = run.settings
-                if overridden(settings, config, **tables) != settings or recipe not in (
-                    None,
-                    settings.recipe,
-                ):
+                other_recipe = recipe is not None and recipe != settings.recipe
+                if other_recipe or overridden(settings, config, **tables) != settings:
                     raise SlanError(
                         f"{run.folder} started with other settings; resume it without them."
                     )
@@ -96,7 +96,8 @@ def train(
                 settings = make_settings(recipe or "bedside", chosen_config(config), **tables)
                 finished = fitting.train(settings, out, progress, device)
         except KeyboardInterrupt:
-            note(f"Stopped. Continue with: slan train --resume{f' --out {out}' if out else ''}")
+            folder = f" --out {out}" if out else ""
+            note(f"Stopped. Continue with: slan train --resume{folder}")
             raise typer.Exit(130) from None
 
     if finished:  # under torchrun, in the first process only
@@ -107,6 +108,7 @@ def train(
 
 
 def chosen_config(config: Path | None) -> Path | None:
+    """The file that --config names, or else slan.toml in the working folder if there is one."""
     if config is None and CONFIG.exists():
         note(f"Using the settings in {CONFIG}.")
         return CONFIG
@@ -116,6 +118,7 @@ def chosen_config(config: Path | None) -> Path | None:
 def sources(
     data: list[Path] | None, stays: Path | None, site: Path | None, labels: Path | None
 ) -> dict[str, Any]:
+    """The input files as absolute paths, for a run's settings."""
     return {
         "data": [_absolute(path) for path in data] if data else None,
         "stays": stays and _absolute(stays),

@@ -18,7 +18,9 @@ from .model.predictor import Architecture
 
 RECIPES = tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))
 
-SMALL, LARGE = 500, 7500
+SMALL = 500
+LARGE = 7500
+"""The numbers of training stays for which a pair of settings is given."""
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
@@ -53,9 +55,9 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     alert_budget: Percent | None = None
     """The percentage of hours under a high alert, among those that the outcome does not follow."""
     remove_outliers: bool = False
-    """Where a data set's published recipe does: the model's ranges then come from quantiles."""
+    """Whether to narrow the valid ranges to quantiles, where a data set's published recipe does."""
     include: tuple[str, ...] = ()
-    """If not empty, the only inputs. In this and the next two, * matches anything."""
+    """If not empty, the only inputs. Here, in `exclude` and in `allow`, * matches anything."""
     exclude: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     """Inputs to use although they look as if they gave the outcome away."""
@@ -64,6 +66,8 @@ class DataSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How a model is fitted: the optimiser, the loss and the augmentation."""
+
     epochs: Count
     batch: Count
     rate: Positive
@@ -73,7 +77,7 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     patience: Count = 5
     oversample: bool = False
     last_hour_share: Share = 1
-    """Of the loss. The rest is spread evenly over the window."""
+    """The share of the loss at the window's end. The rest is spread evenly over the window."""
     auxiliary_weight: NotNegative = 0
     twins: NotNegative = 0
     """Pairs per training stay and epoch from which the order is learnt; see twins.py."""
@@ -92,10 +96,19 @@ class TrainingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     prolonged: Share = 0
     """The share of stays whose first hours are repeated before them, as in a long stay."""
     shift_steps: bool = False
+    """Whether the edges of each stay's steps are moved by a random time."""
     seed: Seed = 2024
+
+    @property
+    def augments_readings(self) -> bool:
+        """Whether the readings, or the steps that they fall in, differ from epoch to epoch."""
+        drops = self.drop_readings or self.drop_sensors or self.drop_static
+        return bool(drops or self.monitored or self.joined or self.prolonged or self.shift_steps)
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Everything that a run is asked to do."""
+
     recipe: str
     model: Architecture
     training: dict[str, Any]
@@ -106,14 +119,20 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What applies instead, should the outcome turn out to be rolling."""
 
     def __post_init__(self) -> None:
-        self.training_for(SMALL), self.training_for(LARGE)
+        # This raises at a mistake in `training`, before any data is read.
+        for stays in (SMALL, LARGE):
+            self.training_for(stays)
 
-    def settled(self, changing: bool) -> Settings:
-        chosen = self.if_changing if changing and self.if_changing else self
+    def for_outcome(self, *, rolling: bool) -> Settings:
+        """The settings that apply, once it is known whether the outcome is rolling."""
+        chosen = self.if_changing if rolling and self.if_changing else self
         return msgspec.structs.replace(chosen, if_changing=None)
 
     def training_for(self, stays: int) -> TrainingSettings:
-        """Pairs are interpolated on log scales, between `SMALL` and `LARGE` training stays."""
+        """The training settings for this many training stays.
+
+        Pairs are interpolated on log scales, between `SMALL` and `LARGE` stays.
+        """
         share = min(max(math.log(stays / SMALL) / math.log(LARGE / SMALL), 0), 1)
         values = dict(self.training)
         for name, pair in values.items():
@@ -127,11 +146,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def make_settings(
     recipe: str, config: Path | None = None, **options: Mapping[str, Any]
 ) -> Settings:
+    """Layer a recipe, the file `config`, and each table's options that are not None.
+
+    >>> make_settings("bedside", model={"hidden": 64}).model.hidden
+    64
+    """
     if recipe not in RECIPES:
         raise SlanError(f"There is no recipe {recipe!r}; choose from: {', '.join(RECIPES)}.")
     tables = RECIPES[recipe] | {"recipe": recipe}
-    cases, plain = tables.pop("for"), msgspec.convert(tables, Settings)
-    family = overridden(plain, config, **options).model.arch.partition("-")[0]
+    cases = tables.pop("for")
+    plain = msgspec.convert(tables, Settings)
+    family, *_ = overridden(plain, config, **options).model.arch.split("-")
 
     def layered(*names: str) -> Settings:
         settings = plain
@@ -145,13 +170,15 @@ def make_settings(
 def overridden(
     settings: Settings, config: Path | None = None, **options: Mapping[str, Any]
 ) -> Settings:
-    """The settings under the file `config`, and under each table's options that are not None."""
+    """Override settings by the file `config`, then by each table's options that are not None."""
     tables = msgspec.to_builtins(settings)
     given = {
-        name: {k: v for k, v in table.items() if v is not None} for name, table in options.items()
+        name: {key: value for key, value in table.items() if value is not None}
+        for name, table in options.items()
     }
     try:
-        for layer in (tomllib.loads(config.read_text("utf-8-sig")) if config else {}, given):
+        from_file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+        for layer in (from_file, given):
             for name, table in layer.items():
                 if not isinstance(table, dict) or not isinstance(tables.get(name), dict):
                     raise ValueError(f"{name} must stand under [data], [model] or [training]")

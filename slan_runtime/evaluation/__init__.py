@@ -1,1 +1,1 @@
-"""Judging risks against outcomes."""
+"""How good an exported model is on labelled data, and its calibration to a site."""

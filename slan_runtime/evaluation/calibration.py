@@ -1,13 +1,16 @@
 """From a model's logits to probabilities."""
 
+import msgspec
 import numpy as np
 
 from ..model_file.card import Calibration
-from ..outcomes.task import Examples, Task
-from .logistic import WEAK_PULL, logistic_fit, logit, sigmoid, softmax, softmax_fit
+from ..outcomes.kinds import Affine
+from ..outcomes.labels import Examples
+from ..outcomes.logistic import WEAK_PENALTY
+from ..outcomes.task import Task
 from .utility import UtilityScore
 
-_PULL = 5.0
+_PRIOR_PENALTY = 5.0
 """About the weight of forty stays: it steadies a fit on a small sample, and is soon outweighed."""
 
 
@@ -16,55 +19,44 @@ def calibrate(
     examples: Examples,
     task: Task,
     prior: Calibration | None,
-    stakes: UtilityScore | None = None,
+    utility: UtilityScore | None = None,
 ) -> Calibration:
-    """Platt scaling of each output, or for classes one temperature and a shift each.
+    """Fit a calibration, without alerts, in the way of the outcome's kind.
 
-    The fit is drawn towards the `prior`, if there is reason to expect one. It has no alerts yet.
+    The fit is drawn towards the `prior`, if there is reason to expect one.
     """
-    # A stay's several hours are far from independent, so together they count about once.
-    outcome, weight = examples.value, len(np.unique(examples.stay)) / len(examples)
-    if task.horizon and outcome.any():  # Few of a stay's hours are positive, but it is one event.
-        weight = len(np.unique(examples.stay[outcome[:, 0] == 1])) / float(outcome.sum())
-    centre = np.array([prior.scale, prior.shift]) if prior else np.zeros((2, outcome.shape[1]))
-    fit = _temperature if task.exclusive else _platt
-    fitted = fit(logits, outcome, weight, centre, _PULL if prior else WEAK_PULL)
-    scale, shift = map(tuple, fitted.astype(np.float32).tolist())
-    risk = calibrated(logits, Calibration(scale, shift, ()), task)[:, 0]
-    return Calibration(scale, shift, (), stakes.best_threshold(risk) if stakes else None)
+    if prior:
+        centre = Affine(np.array(prior.scale), np.array(prior.shift))
+        penalty = _PRIOR_PENALTY
+    else:
+        centre = Affine(np.zeros(len(task.outputs)), np.zeros(len(task.outputs)))
+        penalty = WEAK_PENALTY
+    weight = _example_weight(examples, task)
+    fitted = task.outcome_kind.fit_calibration(logits, examples.value, weight, centre, penalty)
+    calibration = Calibration(_as_in_graph(fitted.scale), _as_in_graph(fitted.shift), alerts=())
+    if utility is None:
+        return calibration
+    threshold = utility.best_threshold(calibrated(logits, calibration, task)[:, 0])
+    return msgspec.structs.replace(calibration, utility_threshold=threshold)
 
 
 def uncalibrated(task: Task) -> Calibration:
-    return Calibration((1.0,) * len(task.outputs), (0.0,) * len(task.outputs), ())
+    """The calibration that leaves the logits as they are."""
+    return Calibration((1.0,) * len(task.outputs), (0.0,) * len(task.outputs), alerts=())
 
 
 def calibrated(logits: np.ndarray, calibration: Calibration, task: Task) -> np.ndarray:
-    """[n, outputs] risks, as the graph computes them."""
-    adjusted = logits.astype(np.float64) * calibration.scale + calibration.shift
-    return softmax(adjusted) if task.exclusive else sigmoid(adjusted)
+    """Compute the [n, outputs] risks as the graph does."""
+    return task.outcome_kind.link(logits.astype(np.float64) * calibration.scale + calibration.shift)
 
 
-# These two return [2, outputs] scales over shifts. Their targets stop short of 0 and 1, so that a
-# small, separable sample does not yield certainty. What ranks worse than chance gets the base rate.
+def _example_weight(examples: Examples, task: Task) -> float:
+    """A stay's several hours are far from independent, so together they count about once."""
+    if task.horizon and examples.value.any():
+        # Few of a stay's hours are positive, but together they are one event.
+        examples = examples[examples.value[:, 0] == 1]
+    return len(np.unique(examples.stay)) / len(examples)
 
 
-def _platt(
-    logits: np.ndarray, outcome: np.ndarray, weight: float, centre: np.ndarray, pull: float
-) -> np.ndarray:
-    fits = []
-    for x, y, own in zip(logits.T, outcome.T, centre.T, strict=True):
-        positives, negatives = weight * y.sum(), weight * (1 - y).sum()
-        target = np.where(y == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-        fit = logistic_fit(x, target, np.full((1, len(x)), weight), tuple(own), pull)[0]
-        fits.append(fit if fit[0] > 0 else (0, logit(target.mean())))
-    return np.array(fits).T
-
-
-def _temperature(
-    logits: np.ndarray, outcome: np.ndarray, weight: float, centre: np.ndarray, pull: float
-) -> np.ndarray:
-    classes = outcome.shape[1]
-    doubt = 1 / (weight * outcome @ outcome.sum(0) + 2)[:, None]
-    target = outcome * (1 - doubt) + (1 - outcome) * doubt / (classes - 1)
-    slope, *shift = softmax_fit(logits, target, weight, np.append(centre[0, 0], centre[1]), pull)
-    return np.array([[max(slope, 0)] * classes, shift if slope > 0 else np.log(target.mean(0))])
+def _as_in_graph(numbers: np.ndarray) -> tuple[float, ...]:
+    return tuple(numbers.astype(np.float32).tolist())

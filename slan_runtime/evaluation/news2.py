@@ -14,7 +14,7 @@ from ..ingest_report import IngestReport
 from ..records.records import Records
 from ..schema.sensors import Schema, icu_schema
 from ..timeline.cohort import Cohort
-from ..timeline.forks import Moments, Runs
+from ..timeline.forks import Moments, take_or
 
 THRESHOLDS = (7, 10)
 """The score that calls for an emergency response on a ward, and one that suits an ICU better."""
@@ -34,13 +34,18 @@ _PARAMETERS = msgspec.convert(
 
 @dataclass(frozen=True)
 class News2:
+    """The score of the same stays that a model is evaluated on."""
+
     cohort: Cohort
     shift: np.ndarray
     """[stays] what takes a time of the model's cohort to this one's."""
 
     @classmethod
     def of(cls, records: Records, beside: Cohort) -> News2 | None:
-        """From the records, which may have inputs that the model lacks. None if they lack one."""
+        """Read the parameters from the records, which may have inputs that the model lacks.
+
+        The result is None if the records lack a parameter that the score needs.
+        """
         names = {name for parameter in _PARAMETERS.values() for name in parameter.sensors}
         schema = Schema(sensor for sensor in icu_schema().inputs if sensor.name in names)
         try:
@@ -48,18 +53,20 @@ class News2:
         except SlanError:  # which is what records without any of these sensors get
             return None
         measured = {schema.names[sensor] for sensor in np.unique(cohort.measurements.sensor)}
-        if all(p.optional or measured.intersection(p.sensors) for p in _PARAMETERS.values()):
-            return cls(cohort, beside.stays.start - cohort.stays.start)
-        return None
+        needed = [parameter for parameter in _PARAMETERS.values() if not parameter.optional]
+        if any(measured.isdisjoint(parameter.sensors) for parameter in needed):
+            return None
+        return cls(cohort, beside.stays.start - cohort.stays.start)
 
     def at(self, moments: Moments) -> np.ndarray:
-        """From each parameter's latest available value. One that has none yet scores 0."""
+        """Score each moment from the latest available values. A parameter without one adds 0."""
         moments = Moments(moments.stay, moments.time + self.shift[moments.stay])
-        readings, runs = self.cohort.as_arrived(moments), Runs.unforked(len(self.shift))
+        runs, readings, in_runs = self.cohort.forked(moments, resolution=0, open_steps=False)
+        readings = readings[np.isfinite(readings.value)]
         total = np.zeros(len(moments), int)
         for parameter in _PARAMETERS.values():
             sensors = [self.cohort.schema.names.index(name) for name in parameter.sensors]
             rows = readings[np.isin(readings.sensor, sensors)]
             band = np.searchsorted(np.array(parameter.up_to, np.float32), rows.value)
-            total += np.append(np.array(parameter.points)[band], 0)[runs.latest(rows, moments)]
+            total += take_or(np.array(parameter.points)[band], runs.latest(rows, in_runs), 0)
         return total

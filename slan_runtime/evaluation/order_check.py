@@ -1,11 +1,12 @@
 """How often a sicker patient looks safer: real stays, given a crisis or else normal readings."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from ..model_file.session import TOLERANCE, Session
-from ..schema.sensors import icu_schema, with_order_of
+from ..schema.sensors import Schema, icu_schema, with_order_of
 from ..scoring.batches import run_steps
 from ..scoring.what_if import Edits, risks_after
 from ..timeline.steps import Steps
@@ -16,34 +17,43 @@ _SPANS = {"the last step": 1, "the last three steps": 3, "the whole stay": None}
 _TOGETHER = "all together"
 
 
+class _Crisis(NamedTuple):
+    name: str
+    sensor: int
+    critical: float
+    normal: float
+
+
 def check_order(session: Session, steps: Steps) -> Result | None:
-    """On a seeded sample of these stays. None where the outcome or the sensors have no order."""
+    """Check on a seeded sample of the stays that no crisis scores lower than normal readings.
+
+    The result is None where the outcome is not adverse, or no sensor has a worse side.
+    """
     card = session.manifest.card
-    sensors = [with_order_of(icu_schema(), sensor) for sensor in session.schema.series]
-    crises = [
-        (index, sensor.crisis_value(side), sensor.mid_normal)
-        for index, sensor in enumerate(sensors)
-        for side in sensor.sides
-    ]
+    crises = _crises(session.schema)
     stays = np.random.default_rng(0).permutation(np.flatnonzero(steps.lengths))[:_STAYS]
-    if not (card.adverse and crises and len(stays)) or card.task.exclusive:
+    if not (card.adverse and card.task.outcome_kind.can_be_adverse and crises and len(stays)):
         return None
-    steps = _with_gaps_as_rows(steps[stays], session.sensors)
-    sensor, sick, well = map(np.array, zip(*crises, strict=True))
-    names = [f"{sensors[index].name} {sensors[index].show(value)}" for index, value, _ in crises]
+    steps = steps[stays]
+    # An edit can change only a row that exists, so each gap becomes a row that holds NaN.
+    dense = steps.dense(np.arange(len(steps.time)), session.sensors)
+    steps = steps.with_every_sensor(dense.values, dense.scatter)
+    sensor = np.array([crisis.sensor for crisis in crises])
+    critical = np.array([crisis.critical for crisis in crises])
+    normal = np.array([crisis.normal for crisis in crises])
+    names = [*(crisis.name for crisis in crises), _TOGETHER]
 
     cases = []
     for span, length in _SPANS.items():
-        first = np.maximum(
-            steps.stay_bounds[:-1], steps.stay_bounds[1:] - (length or len(steps.time))
-        )
-        change = _risks(session, steps, first, sensor, sick) - _risks(
-            session, steps, first, sensor, well
-        )
-        shares = (change < -TOLERANCE).mean(0).tolist()
+        first = steps.stay_bounds[:-1]
+        if length:
+            first = np.maximum(first, steps.stay_bounds[1:] - length)
+        in_crisis = _risks(session, steps, first, sensor, critical)
+        when_normal = _risks(session, steps, first, sensor, normal)
+        shares = (in_crisis - when_normal < -TOLERANCE).mean(0).tolist()
         cases += [
             Result(crisis=name, span=span, share=share)
-            for name, share in zip([*names, _TOGETHER], shares, strict=True)
+            for name, share in zip(names, shares, strict=True)
         ]
     return {
         "stays": len(stays),
@@ -51,6 +61,19 @@ def check_order(session: Session, steps: Steps) -> Result | None:
         "share": float(np.mean([case["share"] for case in cases])),
         "worst": max(cases, key=lambda case: case["share"]),
     }
+
+
+def _crises(schema: Schema) -> list[_Crisis]:
+    """One for each side on which each sensor gets worse."""
+    crises = []
+    for index, as_trained in enumerate(schema.series):
+        sensor = with_order_of(icu_schema(), as_trained)
+        for side in sensor.sides:
+            value = sensor.crisis_value(side)
+            crises.append(
+                _Crisis(f"{sensor.name} {sensor.show(value)}", index, value, sensor.mid_normal)
+            )
+    return crises
 
 
 def _risks(
@@ -68,20 +91,7 @@ def _risks(
     together = dataclasses.replace(
         steps,
         value=np.where(edited, by_sensor[steps.sensor], steps.value),
-        scatter=steps.scatter * ~edited,
+        scatter=np.where(edited, 0, steps.scatter),
     )
     last = run_steps(session, together)["risk"][steps.stay_bounds[1:] - 1, 0]
     return np.column_stack([each.reshape(len(steps), -1), last])
-
-
-def _with_gaps_as_rows(steps: Steps, sensors: int) -> Steps:
-    """A row for every sensor in every step, NaN if unmeasured, so that an edit can fill it."""
-    count = len(steps.time)
-    values, _, scatter = steps.dense(np.arange(count), sensors)
-    return dataclasses.replace(
-        steps,
-        step_bounds=np.arange(count + 1) * sensors,
-        sensor=np.tile(np.arange(sensors, dtype=np.int32), count),
-        value=values.ravel(),
-        scatter=scatter.ravel(),
-    )

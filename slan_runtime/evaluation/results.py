@@ -1,64 +1,89 @@
 """Risks and their right answers as figures with intervals: overall, by output and by hour."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..clock import HOUR, milliseconds
-from ..outcomes.task import Examples, Task
+from ..outcomes.kinds import BINARY, OutcomeKind
+from ..outcomes.labels import Examples
+from ..outcomes.measures import has_both_classes
+from ..outcomes.task import Task
 from . import metrics
 
 Result = dict[str, Any]
-"""It goes to JSON as it is; docs/evaluation.md lists its keys."""
+"""A JSON object of an evaluation; docs/evaluation.md lists the keys."""
 
 
 @dataclass(frozen=True)
 class MetricsBuilder:
+    """Computes the figures of some examples, or of any subset of them."""
+
     task: Task
     examples: Examples
     risk: np.ndarray
+    """[examples, outputs]"""
     patients: np.ndarray
-    """Of each stay."""
+    """[stays] the patient of each stay."""
     rolling: bool
 
-    @property
-    def last(self) -> np.ndarray:
+    @functools.cached_property
+    def headline_rows(self) -> np.ndarray:
+        """Marks the examples on which the main figures are taken."""
         return metrics.headline_rows(self.examples, self.rolling)
 
-    def part(self, rows: np.ndarray, fewest: int = 1, output: int | slice = slice(None)) -> Result:
-        """It has figures only with `fewest` examples of each class."""
-        outcome = self.examples.value[rows, output]
-        risk = self.risk[rows, output]
-        stay = self.examples.stay[rows]
-        exclusive = self.task.exclusive and outcome.ndim > 1
-        result = Result(stays=len(np.unique(stay)), positives=int(outcome.sum()))
-        if metrics.has_both_classes(outcome, fewest):
-            result["events"] = metrics.count_events(outcome, stay)
-            result |= {"prevalence": float(outcome.mean()), "mean_risk": float(risk.mean())}
-            result |= metrics.figures(outcome, risk, exclusive=exclusive)
-            result["intervals"] = metrics.intervals(
-                outcome, risk, self.patients[stay], exclusive=exclusive
-            )
-        return result
-
     def overall(self) -> Result:
-        examples, hours, last = self.examples, self.task.hours, self.last
-        # A rolling outcome is judged at all times, so an hour takes those since the last.
-        period = np.searchsorted([milliseconds(hour) for hour in hours], examples.time)
-        headline = self.part(last)
-        pooled = examples.value[last].ravel(), self.risk[last].ravel()
+        """The main figures, those of each output and each reported hour, and points for plots."""
+        rows = self.headline_rows
+        headline = self.subset(rows)
+        outcome = self.examples.value[rows].ravel()
+        risk = self.risk[rows].ravel()
         return {
-            "hour": None if self.rolling else float(examples.time[last][0] / HOUR),
+            "hour": None if self.rolling else float(self.examples.time[rows][0] / HOUR),
             **headline,
             "outputs": [
-                {"output": name} | self.part(last, 1, n) for n, name in enumerate(self.task.parts)
+                {"output": name} | self._of_output(output)
+                for output, name in enumerate(self.task.parts)
             ],
-            "by_hour": [
-                {"hour": hour}
-                | (headline if ((period == n) == last).all() else self.part(period == n))
-                for n, hour in enumerate(hours)
-            ],
-            "reliability": metrics.reliability(*pooled),
-            "curves": metrics.curves(*pooled),
+            "by_hour": self._by_hour(headline),
+            "reliability": metrics.reliability(outcome, risk),
+            "curves": metrics.curves(outcome, risk),
+        }
+
+    def subset(self, rows: np.ndarray, fewest: int = 1) -> Result:
+        """Count these examples, and give their figures if each class has at least `fewest`."""
+        return self._summary(rows, slice(None), self.task.outcome_kind, fewest)
+
+    def _of_output(self, output: int) -> Result:
+        """One class or label against the rest."""
+        return self._summary(self.headline_rows, output, BINARY, fewest=1)
+
+    def _by_hour(self, headline: Result) -> list[Result]:
+        hours = self.task.hours
+        # A rolling outcome has examples at all times, so an hour takes those since the last.
+        period = np.searchsorted([milliseconds(hour) for hour in hours], self.examples.time)
+        results = []
+        for number, hour in enumerate(hours):
+            rows = period == number
+            is_headline = np.array_equal(rows, self.headline_rows)
+            results.append({"hour": hour} | (headline if is_headline else self.subset(rows)))
+        return results
+
+    def _summary(
+        self, rows: np.ndarray, outputs: int | slice, kind: OutcomeKind, fewest: int
+    ) -> Result:
+        outcome = self.examples.value[rows, outputs]
+        risk = self.risk[rows, outputs]
+        stay = self.examples.stay[rows]
+        counts = Result(stays=len(np.unique(stay)), positives=int(outcome.sum()))
+        if not has_both_classes(outcome, fewest):
+            return counts
+        return counts | {
+            "events": metrics.count_events(outcome, stay),
+            "prevalence": float(outcome.mean()),
+            "mean_risk": float(risk.mean()),
+            **metrics.figures(outcome, risk, kind),
+            "intervals": metrics.intervals(outcome, risk, self.patients[stay], kind),
         }

@@ -1,22 +1,34 @@
 """The risks from which a model alerts, chosen on patients that it was not trained on."""
 
+from __future__ import annotations
+
 import bisect
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import run_starts
 from ..model_file.card import Alert
-from ..outcomes.task import Examples
-from ..scoring.alerts import Level, levels_along
+from ..outcomes.labels import Examples
+from ..scoring.alerts import Level, levels_along, meaningful
+from ..timeline.snapshots import Bedside
 from .metrics import beats_chance
 
-_SENSITIVITIES = {Level.WATCH: 0.8, Level.HIGH: 0.5}
+_WATCH_SENSITIVITY = 0.8
+_HIGH_SENSITIVITY = 0.5
 DEFAULT_BUDGET = 4.0
 """The percentage of hours under `high` that is allowed where the outcome does not follow."""
 _GRID = 10_000
 """Thresholds are whole numbers of ten-thousandths, so that a file holds no patient's own risk."""
+
+
+class AlertRates(NamedTuple):
+    """How well an alert picks out the examples that have the outcome."""
+
+    sensitivity: float
+    precision: float
 
 
 @dataclass(frozen=True)
@@ -25,9 +37,17 @@ class Hourly:
 
     examples: Examples
     risk: np.ndarray
-    """Of the first output; NaN where it cannot alert."""
+    """The first output's risk, or NaN where it cannot alert."""
     crisis: np.ndarray
     """Whether the rule on critical vital signs applied."""
+
+    @classmethod
+    def of(
+        cls, examples: Examples, bedside: Bedside, risk: np.ndarray, fewest_sensors: int
+    ) -> Hourly:
+        """Combine what the bedside had at each example with the first output's risk there."""
+        alerting = meaningful(fewest_sensors, risk, bedside.sensors_seen_then)
+        return cls(examples, alerting, bedside.crisis != "")
 
     def false_share(self, threshold: float) -> float:
         """The share of the hours without the outcome that this threshold puts under `high`."""
@@ -36,7 +56,10 @@ class Hourly:
         return float((alerted | self.crisis)[self.examples.value[:, 0] == 0].mean())
 
     def lowest_threshold(self, budget: float) -> float:
-        """Within a budget in percent, which is raised if the rule would take over half of it."""
+        """Find the lowest threshold whose `false_share` is within a budget in percent.
+
+        The budget is raised if the rule on vital signs alone would take over half of it.
+        """
         allowed = max(budget / 100, 2 * self.false_share(math.inf))
         steps = range(1, _GRID)
         found = bisect.bisect(steps, False, key=lambda n: self.false_share(n / _GRID) <= allowed)
@@ -46,27 +69,31 @@ class Hourly:
 def choose_alerts(
     examples: Examples, risk: np.ndarray, hourly: Hourly, budget: float | None
 ) -> tuple[Alert, ...]:
-    """From the first output's `risk` for the examples. None if it may be no better than chance.
+    """Choose the thresholds of `watch` and `high` from the first output's `risk` for the examples.
 
+    A model that may be no better than chance gets no alerts.
     `high` uses up a `budget` that is given. Otherwise it catches half of the outcomes, or fewer
     if that would take more than `DEFAULT_BUDGET`.
     """
     outcome = examples.value[:, 0]
     if not beats_chance(outcome, risk, examples.stay):
         return ()
-    watch, high = (
-        math.floor(np.quantile(risk[outcome == 1], 1 - share, method="lower") * _GRID) / _GRID
-        for share in _SENSITIVITIES.values()
-    )
-    affordable = hourly.lowest_threshold(budget or DEFAULT_BUDGET)
-    high = affordable if budget else max(high, affordable)
+    watch = _threshold_that_catches(_WATCH_SENSITIVITY, risk[outcome == 1])
+    high = hourly.lowest_threshold(budget or DEFAULT_BUDGET)
+    if not budget:
+        high = max(high, _threshold_that_catches(_HIGH_SENSITIVITY, risk[outcome == 1]))
+    thresholds = {Level.WATCH: min(watch, high), Level.HIGH: high}
     return tuple(
         Alert(level.name.lower(), threshold, *alert_rates(risk >= threshold, outcome))
-        for level, threshold in zip(_SENSITIVITIES, (min(watch, high), high), strict=True)
+        for level, threshold in thresholds.items()
     )
 
 
-def alert_rates(alerted: np.ndarray, outcome: np.ndarray) -> tuple[float, float]:
-    """Sensitivity and precision."""
+def _threshold_that_catches(share: float, risks: np.ndarray) -> float:
+    return math.floor(np.quantile(risks, 1 - share, method="lower") * _GRID) / _GRID
+
+
+def alert_rates(alerted: np.ndarray, outcome: np.ndarray) -> AlertRates:
+    """Compute an alert's sensitivity and precision."""
     hits = float(outcome[alerted].sum())
-    return hits / max(float(outcome.sum()), 1), hits / max(int(alerted.sum()), 1)
+    return AlertRates(hits / max(float(outcome.sum()), 1), hits / max(int(alerted.sum()), 1))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..outcomes.task import Examples, Labels
-from .logistic import logit, sigmoid
-from .metrics import Figures, bootstrap
+from ..outcomes.labels import Examples, Labels
+from ..outcomes.logistic import logit, sigmoid
+from ..outcomes.measures import Figures
+from .metrics import Interval, bootstrap
 
 _BLUR = 0.15
 """In logits. The very best threshold of one sample is largely chance, so its curve is smoothed."""
@@ -26,23 +27,28 @@ class UtilityScore:
 
     @classmethod
     def of(cls, gain: np.ndarray | None, labels: Labels, examples: Examples) -> UtilityScore | None:
-        """From the gain of each row of the labels' table, if it has any."""
+        """Make it from the gain of each row of the labels' table; None if the table has none."""
         if gain is None:
             return None
         return cls(gain[labels.row], labels.stay, np.searchsorted(labels.row, examples.row))
 
     def best_threshold(self, risk: np.ndarray) -> float:
-        logits, gain = logit(risk), self.gain[self.asked]
+        """Find the risk from which warnings earn the most on the examples."""
+        logits = logit(risk)
+        gain = self.gain[self.asked]
         candidates = np.linspace(logits.min(), logits.max(), 200)
         best = max(candidates, key=lambda point: sigmoid((logits - point) / _BLUR) @ gain)
         return float(f"{sigmoid(best):.3g}")
 
     def utility(self, risk: np.ndarray, threshold: float) -> float:
+        """Score the warnings that are given from this threshold on."""
         return float(self._earned(risk, threshold).sum() / self.gain.clip(0).sum())
 
-    def interval(self, risk: np.ndarray, threshold: float) -> tuple[float, float]:
+    def interval(self, risk: np.ndarray, threshold: float) -> Interval:
+        """Compute the interval of `utility`, over resamples of stays."""
         earned = np.bincount(self.stay, self._earned(risk, threshold))
-        attainable, stays = np.bincount(self.stay, self.gain.clip(0)), np.unique(self.stay)
+        attainable = np.bincount(self.stay, self.gain.clip(0))
+        stays = np.unique(self.stay)
 
         def measure(weight: np.ndarray) -> Figures:
             most = weight @ attainable[stays]

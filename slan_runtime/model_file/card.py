@@ -12,11 +12,14 @@ FEW_EVENTS = 20
 
 
 class Provenance(msgspec.Struct, frozen=True):
+    """Where a model came from."""
+
     run: str
     """SHA-256 of the run's weights, by which `slan verify` finds the run again."""
     created: str
     version: str
     architecture: str
+    """Its name, as `--arch` takes it."""
     recipe: str
     seed: int
     members: int
@@ -26,6 +29,8 @@ class Provenance(msgspec.Struct, frozen=True):
 
 
 class CohortSummary(msgspec.Struct, frozen=True):
+    """The stays that a model was trained and tested on."""
+
     stays: dict[str, int]
     """Per split."""
     prevalence: tuple[float, ...]
@@ -37,6 +42,7 @@ class CohortSummary(msgspec.Struct, frozen=True):
     patients_digest: str
 
     def lines(self) -> list[str]:
+        """Say how many stays were used, and how many were excluded and why."""
         stays = ", ".join(f"{count:,} {split}" for split, count in self.stays.items())
         shares = listing(f"{share:.1%}" for share in self.prevalence)
         return [
@@ -55,7 +61,7 @@ class Alert(msgspec.Struct, frozen=True):
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """risk = sigmoid(scale · logit + shift), or the softmax of that over classes.
+    """risk = link(scale · logit + shift), where the link is that of the outcome's kind.
 
     The graph's two initializers hold the same numbers, one for each output.
     """
@@ -79,6 +85,8 @@ class Profile(msgspec.Struct, frozen=True):
 
 
 class Card(msgspec.Struct, frozen=True):
+    """What a model takes and predicts, how it was made, and how well it did."""
+
     sensors: tuple[Sensor, ...]
     """The columns of the `values` input, then those of `static`."""
     lookalikes: tuple[str, ...]
@@ -95,20 +103,32 @@ class Card(msgspec.Struct, frozen=True):
     profiles: tuple[Profile, ...]
     """Of the training stays, for each of `sensors`."""
     limits: tuple[str, ...]
+    """Caveats that a user of the model should know."""
     provenance: Provenance
     adverse: bool = True
     """Whether a sicker patient is more likely to have the outcome."""
+    architecture: dict[str, bool | int | float | str] | None = None
+    """All `[model]` settings, from which training can rebuild the network. Older files lack them.
+
+    The runtime does not interpret them, so a new setting needs no new runtime.
+    """
 
     def schema(self) -> Schema:
+        """The model's inputs."""
         return Schema(self.sensors, self.lookalikes)
 
     def result_lines(self) -> list[str]:
+        """Say how well the model did on each held-out split, and when it alerts."""
         return [*map(self._held_out_line, self.metrics), *self.alert_lines()]
 
     def _held_out_line(self, split: str) -> str:
         figures = self.metrics[split]
-        line = "{}: AUROC {auroc:.4f}, AUPRC {auprc:.4f}, calibration error {calibration_error:.3f}"
-        line = line.format(_whom(split, figures), **figures)
+        when = f" at hour {figures['hour']:g}" if "hour" in figures else ""
+        line = (
+            f"{split.capitalize()}, {figures['stays']:,.0f} stays{when}: "
+            f"AUROC {figures['auroc']:.4f}, AUPRC {figures['auprc']:.4f}, "
+            f"calibration error {figures['calibration_error']:.3f}"
+        )
         for name in ("accuracy", "utility"):
             if name in figures:
                 line += f", {name} {figures[name]:.4f}"
@@ -116,13 +136,14 @@ class Card(msgspec.Struct, frozen=True):
         return f"{line} {few_events(figures.get('events', FEW_EVENTS))}".strip()
 
     def alert_lines(self) -> list[str]:
+        """Say from which risk each alert is raised, or why there is none."""
         output = f" for {self.task.outputs[0]}" if self.task.parts else ""
         lines = [
             f"Alert {alert.name}{output} from a risk of {alert.threshold:.1%}: sensitivity "
             f"{alert.sensitivity:.0%}, precision {alert.precision:.0%}."
             for alert in self.calibration.alerts
         ]
-        if not lines and not self.task.exclusive:
+        if not lines and self.task.outcome_kind.can_alert:
             return ["No alerts: the model did not clearly rank better than chance on validation."]
         if vital := [sensor.name for sensor in self.sensors if sensor.vital_sign]:
             lines.append(f"Alert high also by a rule on critical values of {listing(vital, 20)}.")
@@ -130,16 +151,12 @@ class Card(msgspec.Struct, frozen=True):
 
 
 def few_events(events: float) -> str:
-    """A warning about figures that rest on this many stays with the rarer outcome, if need be."""
+    """Warn if this is too few stays with the rarer outcome to rest a figure on; else be empty."""
     if events >= FEW_EVENTS:
         return ""
     return f"Uncertain: too few events ({events:.0f})."
 
 
-def _whom(split: str, figures: dict[str, float]) -> str:
-    when = f" at hour {figures['hour']:g}" if "hour" in figures else ""
-    return f"{split.capitalize()}, {figures['stays']:,.0f} stays{when}"
-
-
 def describe_steps(resolution: float) -> str:
+    """Say how long a model's steps are."""
     return f"Steps: {resolution:g} h." if resolution else "Steps: at exact times."

@@ -1,1 +1,1 @@
-"""What a model predicts, and the labelled moments on which it is trained and judged."""
+"""What a model predicts, and the labelled moments on which it is trained and evaluated."""

@@ -6,14 +6,17 @@ import pandas as pd
 from ..clock import NEVER
 from ..errors import SlanError
 from ..outcomes.splits import Split, SplitRule, split_by_date, split_by_patient
+from ..timeline.forks import take_or
 from .records import Records
 
 
 def labelled_patients(records: Records) -> np.ndarray:
     """The patient of each label, also where the labels name only stays."""
-    labels, stays = records.require_labels(), records.stays
-    stay = labels.match(stays.patient, stays.name)
-    return np.where(stay >= 0, stays.patient[stay], np.asarray(labels.patient, object))
+    labels = records.require_labels()
+    stay = labels.match(records.stays.patient, records.stays.name)
+    patient = np.array(labels.patient, object)
+    patient[stay >= 0] = records.stays.patient[stay[stay >= 0]]
+    return patient
 
 
 def split_labels(records: Records, rule: SplitRule) -> np.ndarray:
@@ -21,7 +24,8 @@ def split_labels(records: Records, rule: SplitRule) -> np.ndarray:
 
     If the table names no validation patients, a fifth of its training patients become those.
     """
-    labels, patient = records.require_labels(), labelled_patients(records)
+    labels = records.require_labels()
+    patient = labelled_patients(records)
     if rule.by == "date":
         return split_by_date(patient, _admissions(records))
     if labels.split is None:
@@ -45,8 +49,9 @@ def _admissions(records: Records) -> np.ndarray:
     """The start of each label's stay. Labels of no stay are never used, and get the earliest."""
     if not records.dated:
         raise SlanError("A split by date needs dates; give --stays with each stay's start.")
-    start, owned = records.stays.start.copy(), records.owner >= 0
+    start = records.stays.start.copy()
     if (start == NEVER).any():
+        owned = records.owner >= 0
         np.minimum.at(start, records.owner[owned], records.rows.time[owned])
     stay = records.require_labels().match(records.stays.patient, records.stays.name)
-    return np.where(stay >= 0, start[stay], start.min())
+    return take_or(start, stay, start.min())

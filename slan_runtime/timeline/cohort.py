@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Columns, narrowed, offsets, run_starts, sort_order
+from ..arrays import Columns, count_up_to, narrowed, offsets, ranges, run_starts, sort_order
 from ..clock import Clock
 from ..ingest_report import IngestReport
 from ..schema.sensors import Schema
 from .doubt import SWITCHED_OFF, trusted
-from .forks import Moments, Runs, fork
-from .measurements import Measurements, resolve, standing
+from .forks import Forked, Moments, Runs, fork
+from .measurements import Measurements, standing
 from .snapshots import Bedside
 from .steps import Steps, build_steps, step_number
 
@@ -33,6 +33,8 @@ class Stays(Columns):
 
 @dataclass(frozen=True)
 class Cohort:
+    """Stays with their measurements, for one set of inputs."""
+
     schema: Schema
     clock: Clock
     stays: Stays
@@ -40,12 +42,12 @@ class Cohort:
     """Every valid row with its revisions, since which one stands depends on when one asks."""
 
     def readings(self, resolution: int, report: IngestReport | None = None) -> Measurements:
-        """Those that a model is given, as everything is known now."""
+        """The readings that a model is given, as everything is known now."""
         readings = standing(self.measurements, self.schema, report)
         return readings[self._trusted(readings, resolution, report)]
 
     def steps(self, resolution: int, report: IngestReport | None = None) -> Steps:
-        """Every stay as it is known now."""
+        """The steps of every stay, as it is known now."""
         readings = self.readings(resolution, report)
         return build_steps(readings, len(self.stays), self.schema, resolution)
 
@@ -60,7 +62,7 @@ class Cohort:
         return used
 
     def parts(self, rows: int) -> list[tuple[int, Cohort]]:
-        """Cohorts of consecutive stays with about this many rows, each with its first stay."""
+        """Divide into cohorts of about this many rows, each with the number of its first stay."""
         measurements = self.measurements
         if len(measurements) <= rows:
             return [(0, self)]
@@ -77,35 +79,63 @@ class Cohort:
 
     def known_by(self, moments: Moments) -> Measurements:
         """The rows that were available at their stay's last moment."""
-        last, rows = np.full(len(self.stays), -1), self.measurements
+        last = np.full(len(self.stays), -1)
         np.maximum.at(last, moments.stay, moments.time)
+        rows = self.measurements
         return rows[rows.time + rows.delay <= last[rows.stay]]
 
-    def as_arrived(self, moments: Moments) -> Measurements:
-        """The readings that stand at each stay's last moment, each moved to when it was available.
+    def up_to(self, moments: Moments) -> Cohort:
+        """The cohort with only what was available at each stay's last moment."""
+        return Cohort(self.schema, self.clock, self.stays, self.known_by(moments))
 
-        One pass over them serves any number of moments, and never shows a result early.
+    def cut_at(self, moments: Moments) -> Cohort:
+        """A cohort with a stay for each moment, which holds only what was available then."""
+        rows = self.measurements
+        order = sort_order(rows.stay)
+        bounds = offsets(np.bincount(rows.stay, minlength=len(self.stays)))
+        first = bounds[moments.stay]
+        stop = bounds[moments.stay + 1]
+        copied = order[ranges(first, stop)]
+        moment = np.repeat(np.arange(len(moments), dtype=np.int32), stop - first)
+        known = rows.time[copied] + rows.delay[copied] <= moments.time[moment]
+        copies = rows[copied[known]].replace(stay=moment[known])
+        return Cohort(self.schema, self.clock, self.stays[moments.stay], copies)
+
+    def awaits_result(self, moments: Moments) -> np.ndarray:
+        """Mark the moments at which a result was on its way: measured, but not yet available.
+
+        Only a result that is available by the stay's last moment counts.
         """
-        rows = resolve(self.known_by(moments), self.schema)
-        if not rows.delay.any():
-            return rows
-        rows = rows.replace(time=rows.time + rows.delay, delay=np.zeros_like(rows.delay))
-        return rows[sort_order(rows.stay, rows.time, rows.sensor)]
+        if not self.measurements.delay.any():
+            return np.zeros(len(moments), bool)
+        rows = self.known_by(moments)
+        late = rows[rows.delay > 0]
 
-    def at(self, moments: Moments, resolution: int) -> Bedside:
-        """Exactly what the bedside had at each moment."""
-        runs, rows, asked = fork(self.known_by(moments), len(self.stays), moments, resolution)
-        return Bedside.of(standing(rows, self.schema), runs, asked, self.schema, resolution)
+        def count_by_then(time: np.ndarray) -> np.ndarray:
+            order = sort_order(late.stay, time)
+            return count_up_to(late.stay[order], time[order], moments.stay, moments.time)
 
-    def in_one_pass(self, moments: Moments, resolution: int) -> Bedside:
-        """As `at`, more quickly and up to a step behind: from `as_arrived`, so with no forks."""
-        runs = Runs.unforked(len(self.stays))
-        return Bedside.of(self.as_arrived(moments), runs, moments, self.schema, resolution)
+        return count_by_then(late.time) > count_by_then(late.time + late.delay)
+
+    def forked(self, moments: Moments, resolution: int, *, open_steps: bool = True) -> Forked:
+        """The runs that show each moment what was known then, with the readings that stand."""
+        known = self.known_by(moments)
+        forked = fork(known, len(self.stays), moments, resolution, open_steps=open_steps)
+        return forked._replace(rows=standing(forked.rows, self.schema))
+
+    def at(self, moments: Moments, resolution: int, *, open_steps: bool = True) -> Bedside:
+        """Reconstruct exactly what the bedside had at each moment.
+
+        Without `open_steps`, a moment in the middle of a step may get the step before, which
+        saves most forks. A late result is placed exactly either way.
+        """
+        runs, readings, in_runs = self.forked(moments, resolution, open_steps=open_steps)
+        return Bedside.of(readings, runs, in_runs, self.schema, resolution)
 
     def history(
         self, resolution: int, report: IngestReport | None = None
     ) -> tuple[Moments, Bedside]:
-        """In each step, the last moment at which something became known; and what was known."""
+        """Find in each step the last moment at which something became known, and what was."""
         rows = self.measurements
         readings = standing(rows, self.schema, report)
         self._trusted(readings, resolution, report)
@@ -124,4 +154,5 @@ class Cohort:
 
 
 def _last_in_step(moments: Moments, resolution: int) -> Moments:
+    """Of sorted moments, the last one in each step of each stay."""
     return moments[np.roll(run_starts(moments.stay, step_number(moments.time, resolution)), -1)]

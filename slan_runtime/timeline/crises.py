@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import worded
 from ..clock import MINUTE, NEVER
 from ..schema.sensors import Schema
-from .forks import Moments, Runs
+from .forks import Moments, Runs, take_or
 from .measurements import Measurements
 
 LASTING = 4 * MINUTE
@@ -30,7 +30,7 @@ class Vital(NamedTuple):
     safe: Any
     """The time of the latest reading that was not critical, or `NOT_YET`."""
     critical: Any
-    """Likewise, of one that was."""
+    """The time of the latest critical reading, or `NOT_YET`."""
     lasting: Any
     """Whether the readings have been critical for `LASTING`."""
     zero: Any
@@ -43,12 +43,12 @@ def corroborate(first: str, second: str) -> bool:
 
 
 def in_crisis(vitals: Mapping[int, Vital], schema: Schema) -> dict[str, Any]:
-    """For each of these sensors, by name, whether it raises the alert."""
+    """Tell for each of these sensors, by name, whether it raises the alert."""
     sign = {sensor: schema.inputs[sensor].vital_sign for sensor in vitals}
     sign_of_life = np.max([vital.safe for vital in vitals.values()], axis=0)
     is_critical = {}
     for sensor, vital in vitals.items():
-        same_sign = [other.safe for n, other in vitals.items() if sign[n] == sign[sensor]]
+        same_sign = [vitals[other].safe for other in vitals if sign[other] == sign[sensor]]
         superseded = np.max(same_sign, axis=0) > vital.critical
         is_critical[sensor] = (vital.critical > vital.safe) & ~superseded
 
@@ -56,10 +56,10 @@ def in_crisis(vitals: Mapping[int, Vital], schema: Schema) -> dict[str, Any]:
     for sensor, vital in sorted(vitals.items()):
         lead_is_off = vital.zero & (sign_of_life > vital.critical - LASTING)
         believed = vital.lasting & ~lead_is_off
-        for n, other in vitals.items():
-            if corroborate(sign[sensor], sign[n]):
-                together = abs(vital.critical - other.critical) <= TOGETHER
-                believed = believed | (is_critical[n] & together)
+        for other, other_vital in vitals.items():
+            if corroborate(sign[sensor], sign[other]):
+                together = abs(vital.critical - other_vital.critical) <= TOGETHER
+                believed = believed | (is_critical[other] & together)
         found[schema.names[sensor]] = is_critical[sensor] & believed
     return found
 
@@ -67,16 +67,16 @@ def in_crisis(vitals: Mapping[int, Vital], schema: Schema) -> dict[str, Any]:
 def describe_crisis(names: Iterable[str]) -> str:
     """What is shown beside an alert that these sensors raised; nothing if there are none."""
     listed = ", ".join(names)
-    return listed and f"Critical {listed}"
+    return f"Critical {listed}" if listed else ""
 
 
 def crises(readings: Measurements, runs: Runs, moments: Moments, schema: Schema) -> np.ndarray:
-    """`describe_crisis` at each moment, from valid `readings` that are sorted by run and time."""
+    """Give the rule's text at each moment, from valid `readings` sorted by run and time."""
     low, high = np.array(schema.crisis_limits, np.float32).T
-    is_critical = (readings.value <= low[readings.sensor]) | (
-        readings.value >= high[readings.sensor]
-    )
+    too_low = readings.value <= low[readings.sensor]
+    is_critical = too_low | (readings.value >= high[readings.sensor])
     found = np.full(len(moments), "", object)
+    # Most stays never have a critical reading, and need no closer look.
     concerned = np.zeros(len(runs), bool)
     concerned[runs.trunk[readings.stay[is_critical]]] = True
     concerned = concerned[runs.trunk]
@@ -84,10 +84,12 @@ def crises(readings: Measurements, runs: Runs, moments: Moments, schema: Schema)
     if not asked.any():
         return found
     kept = concerned[readings.stay] & np.isin(readings.sensor, schema.vital_sensors)
-    readings, is_critical, moments = readings[kept], is_critical[kept], moments[asked]
+    readings = readings[kept]
+    is_critical = is_critical[kept]
+    moments = moments[asked]
 
     def latest_time(rows: Measurements, until: np.ndarray) -> np.ndarray:
-        return np.append(rows.time, NOT_YET)[runs.latest(rows, Moments(moments.stay, until))]
+        return take_or(rows.time, runs.latest(rows, Moments(moments.stay, until)), NOT_YET)
 
     vitals = {}
     for sensor in schema.vital_sensors:

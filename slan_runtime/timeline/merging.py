@@ -32,7 +32,7 @@ class Merged(NamedTuple):
 
 
 def positive_part(number: Any) -> Any:
-    """Of a number, or of each in an array."""
+    """Compute max(number, 0), for a number or for each in an array."""
     return (number + abs(number)) / 2
 
 
@@ -49,13 +49,19 @@ def merge_readings(
     value: np.ndarray,
     schema: Schema,
 ) -> Merged:
-    """From readings that are sorted by stay, time, sensor and value."""
+    """Merge each sensor's readings in each step.
+
+    The readings must be sorted by stay, time, sensor and value.
+    """
     order = narrowed(sensor).argsort(kind="stable")
-    stay, step, time, sensor, value = (a.take(order) for a in (stay, step, time, sensor, value))
+    stay, step, time, sensor, value = (
+        column.take(order) for column in (stay, step, time, sensor, value)
+    )
     opens = run_starts(sensor, step)
     first = np.flatnonzero(opens)
     count = np.diff(first, append=len(value))
-    merged, scatter = value[first], np.zeros(len(first), np.float32)
+    merged = value[first]
+    scatter = np.zeros(len(first), np.float32)
 
     # Most steps hold one reading of a sensor, with none just before it. That is then their value.
     follows_closely = ~run_starts(sensor, stay) & (np.diff(time, prepend=0) <= LOOK_BACK)
@@ -82,14 +88,17 @@ class _Groups:
         value: np.ndarray,
         count: np.ndarray,
     ) -> None:
-        self.time, self.value, self.count = time, value.astype(np.float64), count
+        self.time = time
+        self.value = value.astype(np.float64)
+        self.count = count
         self.first = count.cumsum() - count
         self.sensor = sensor[self.first]
         self.series = run_starts(sensor, stay).cumsum()
 
     def merged(self, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
         """Each group's value and scatter."""
-        value, first = self.value, self.first
+        value = self.value
+        first = self.first
         total = np.add.reduceat(value, first)
         by_rule = np.choose(
             schema.merge_rules[self.sensor],
@@ -126,8 +135,7 @@ class _Groups:
         )
         borrows_oldest = has_three & (sample_count < 3)
         borrows_middle = has_three & (sample_count < 2)
-        a, b, c = offset[oldest], offset[middle], offset[newest]
-        latest = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+        latest = _median_of_three(offset[oldest], offset[middle], offset[newest])
 
         distances = []
         for sign in (1, -1):
@@ -142,8 +150,12 @@ class _Groups:
         return distances
 
 
+def _median_of_three(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+
+
 def _second_largest(value: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Of each run of `count` values that are not negative."""
+    """The second largest in each run of `count` values, none of which is negative."""
     first = count.cumsum() - count
     largest = np.maximum.reduceat(value, first)
     is_largest = value == np.repeat(largest, count)

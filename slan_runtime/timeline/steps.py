@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from .measurements import Measurements
 from .merging import Merged, merge_readings
 
 Time = TypeVar("Time", int, np.ndarray)
+
+
+class DenseSteps(NamedTuple):
+    """Steps as the graph takes them. Each array is [steps, sensors]."""
+
+    values: np.ndarray
+    """NaN where unmeasured."""
+    mask: np.ndarray
+    scatter: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,16 +56,19 @@ class Steps:
 
     @property
     def stay_of_step(self) -> np.ndarray:
+        """[steps] the stay that each step belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
     def stay_of_row(self) -> np.ndarray:
+        """[rows] the stay that each row belongs to."""
         return np.repeat(
             np.arange(len(self), dtype=np.int32), np.diff(self.step_bounds[self.stay_bounds])
         )
 
     @property
     def step_of_row(self) -> np.ndarray:
+        """[rows] the step that each row belongs to."""
         return np.repeat(np.arange(len(self.time)), np.diff(self.step_bounds))
 
     @property
@@ -71,6 +83,7 @@ class Steps:
         return narrowed(self.sensor).argsort(kind="stable")
 
     def steps_of(self, stays: np.ndarray) -> np.ndarray:
+        """The numbers of all steps of these stays."""
         return ranges(self.stay_bounds[stays], self.stay_bounds[stays + 1])
 
     def __getitem__(self, stays: np.ndarray) -> Steps:
@@ -78,8 +91,9 @@ class Steps:
         return self.take(self.steps_of(stays), offsets(lengths))
 
     def take(self, steps: np.ndarray, stay_bounds: np.ndarray) -> Steps:
-        """These steps, as stays with these bounds."""
-        first, stop = self.step_bounds[steps], self.step_bounds[steps + 1]
+        """Take these steps, and group them into stays with these bounds."""
+        first = self.step_bounds[steps]
+        stop = self.step_bounds[steps + 1]
         rows = ranges(first, stop)
         return Steps(
             stay_bounds,
@@ -93,29 +107,48 @@ class Steps:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Steps]) -> Steps:
-        """The stays of all parts, in order."""
-        columns = {
-            name: offsets(np.concatenate([np.diff(vars(part)[name]) for part in parts]))
-            if name.endswith("bounds")
-            else np.concatenate([vars(part)[name] for part in parts])
-            for name in cls.__dataclass_fields__
-        }
-        return cls(**columns)
+        """Join the stays of all parts, in order."""
+        return cls(
+            offsets(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.static for part in parts]),
+            offsets(np.concatenate([np.diff(part.step_bounds) for part in parts])),
+            np.concatenate([part.sensor for part in parts]),
+            np.concatenate([part.value for part in parts]),
+            np.concatenate([part.scatter for part in parts]),
+        )
 
-    def dense(self, steps: np.ndarray, sensors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """These steps' [len(steps), sensors] values, NaN where unmeasured, mask and scatter."""
-        first, stop = self.step_bounds[steps], self.step_bounds[steps + 1]
+    def with_every_sensor(self, values: np.ndarray, scatter: np.ndarray) -> Steps:
+        """The same steps with a row for every sensor, from arrays that are [steps, sensors]."""
+        steps, sensors = values.shape
+        return Steps(
+            self.stay_bounds,
+            self.time,
+            self.static,
+            np.arange(steps + 1) * sensors,
+            np.tile(np.arange(sensors, dtype=np.int32), steps),
+            values.ravel(),
+            scatter.ravel(),
+        )
+
+    def dense(self, steps: np.ndarray, sensors: int) -> DenseSteps:
+        """Lay these steps out with a column for each sensor."""
+        first = self.step_bounds[steps]
+        stop = self.step_bounds[steps + 1]
         rows = ranges(first, stop)
         cells = np.repeat(np.arange(len(steps)), stop - first), self.sensor[rows]
         values = np.full((len(steps), sensors), np.nan, np.float32)
         scatter = np.zeros_like(values)
         values[cells] = self.value[rows]
         scatter[cells] = self.scatter[rows]
-        return values, ~np.isnan(values), scatter
+        return DenseSteps(values, ~np.isnan(values), scatter)
 
 
 def step_number(time: Time, resolution: int) -> Time:
-    """Step k holds [k·resolution, (k+1)·resolution). Zero keeps exact times."""
+    """The step that holds `time`. Step k holds [k·resolution, (k+1)·resolution).
+
+    A resolution of zero keeps exact times.
+    """
     return time // max(resolution, 1)
 
 
@@ -125,7 +158,7 @@ def step_start(time: Time, resolution: int) -> Time:
 
 
 def build_steps(readings: Measurements, stays: int, schema: Schema, resolution: int) -> Steps:
-    """Steps of stays 0 to `stays` − 1, from readings as `resolve` returns them."""
+    """Merge readings, as `resolve` returns them, into the steps of stays 0 to `stays` − 1."""
     opens = run_starts(readings.stay, step_number(readings.time, resolution))
     latest = np.flatnonzero(np.roll(opens, -1))
     step = np.cumsum(opens, dtype=np.int32) - 1
@@ -137,7 +170,7 @@ def build_steps(readings: Measurements, stays: int, schema: Schema, resolution: 
 
 
 def assemble_steps(merged: Merged, lengths: np.ndarray, time: np.ndarray, schema: Schema) -> Steps:
-    """From each input's merged values, each stay's number of steps, and each step's time."""
+    """Build `Steps` from merged values, each stay's number of steps, and each step's time."""
     step, sensor, value, scatter = merged
     stay_bounds = offsets(lengths)
     end_of_stay = np.repeat(stay_bounds[1:], lengths)

@@ -7,7 +7,7 @@ it comes with as many that are more normal than other patients'.
 import numpy as np
 import pandas as pd
 
-from slan_runtime.outcomes.task import Labels, Task
+from slan_runtime.outcomes.labels import Labels
 from slan_runtime.schema.sensors import Schema
 from slan_runtime.timeline.measurements import Measurements
 
@@ -17,10 +17,8 @@ _AGREEMENT = 0.85
 """The share of the evidence beyond chance that must say that abnormal values raise the risk."""
 
 
-def is_adverse(readings: Measurements, labels: Labels, schema: Schema, task: Task) -> bool:
-    """From the training stays. Of several labels, each must be; classes never are."""
-    if task.exclusive:
-        return False
+def is_adverse(readings: Measurements, labels: Labels, schema: Schema) -> bool:
+    """Tell from the training stays whether the outcome is adverse. Of several, each must be."""
     outcomes = pd.DataFrame(labels.value).groupby(labels.stay).max()
     shares = _abnormal_shares(readings, schema).reindex(outcomes.index)
     return all(_agreement(shares, outcomes[output]) >= _AGREEMENT for output in outcomes)
@@ -38,8 +36,12 @@ def _abnormal_shares(readings: Measurements, schema: Schema) -> pd.DataFrame:
 
 
 def _agreement(shares: pd.DataFrame, outcome: pd.Series) -> float:
-    """Zero where no sensor differs between the stays with the outcome and those without."""
-    positive, negative = shares[outcome == 1], shares[outcome == 0]
+    """The share of the evidence that says that abnormal readings go with the outcome.
+
+    It is zero where no sensor differs between the stays with the outcome and those without.
+    """
+    positive = shares[outcome == 1]
+    negative = shares[outcome == 0]
     error = np.sqrt(shares.var() * (1 / positive.count() + 1 / negative.count()))
     z = ((positive.mean() - negative.mean()) / error).fillna(0)
     evidence = (z**2 - _CHANCE**2).clip(lower=0)

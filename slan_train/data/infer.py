@@ -17,6 +17,7 @@ from slan_runtime.records.records import Records
 from slan_runtime.rules.sensor_mapping import IGNORED
 from slan_runtime.rules.values import groups
 from slan_runtime.schema.sensors import LARGEST, Schema, Sensor, name_key, split_unit, unit_key
+from slan_runtime.timeline.forks import take_or
 
 MOST_CATEGORIES = 30
 """A column with more distinct words than this is free text or an identifier."""
@@ -30,47 +31,68 @@ def infer_schema(
     report: IngestReport,
     wanted: Callable[[Sensor], bool],
 ) -> Schema:
-    """The inputs that occur in the stays marked in `training`.
+    """Describe the inputs that occur in the stays marked in `training`.
 
     A name that `known` has keeps that definition. Any other is a series, unless it comes from
     the stays table or is in each stay from the first row on and never changes.
     """
-    used = (records.owner >= 0) & training[records.owner]
-    rows, owner = records.rows[used], records.owner[used]
-    opening = np.full(len(training), NEVER)
-    np.minimum.at(opening, owner, rows.time)
-    tables = [(rows, False)]
-    if (facts := records.stays.static) is not None:
-        tables.append((facts[training[facts.time]], True))
+    used = take_or(training, records.owner, False)
+    rows = records.rows[used]
+    stay = records.owner[used]
+    first_time = np.full(len(training), NEVER)
+    np.minimum.at(first_time, stay, rows.time)
+    tables = [rows]
+    if records.stays.static is not None:
+        tables.append(records.stays.static[training[records.stays.static.time]])
 
-    sensors: dict[str, tuple[str, Sensor | None]] = {}
-    bases = Counter(name_key(split_unit(name)[0]) for name in {*map(name_key, records.names())})
-    for table, from_stays in tables:
+    keys = {name_key(name) for name in records.names()}
+    base_counts = Counter(name_key(_without_unit(key)) for key in keys)
+    sensors: dict[str, Sensor | None] = {}
+    names: dict[str, str] = {}
+    for table in tables:
         for name, group in _by_name(table, known):
-            base, unit = split_unit(name)
-            # Beside "Pain (rest)" and "Pain (moving)", the brackets hold no unit.
-            plain = Sensor(base, unit, aliases=(name,)) if unit else Sensor(name)
-            plain = plain if bases[name_key(base)] == 1 else Sensor(name)
-            if found := known.find(name):
-                sensor: Sensor | None = _with_seen_categories(known.inputs[found[0]], table, group)
+            sensor: Sensor | None = _known_sensor(known, name)
+            plain = _from_name(name, base_counts)
+            if sensor:
+                sensor = _with_seen_categories(sensor, table, group)
             elif not wanted(plain):  # whose values then need make no sense
                 sensor = plain
             else:
-                own = table[group]
-                sensor = _describe(
-                    name, own, from_stays or _is_constant(own, owner[group], opening)
-                )
+                values = table[group]
+                static = table is not rows or _is_constant(values, stay[group], first_time)
+                sensor = _describe(name, values, static)
                 if sensor and not sensor.unit and not sensor.categories:
-                    sensor = msgspec.structs.replace(
-                        plain, range=sensor.range, static=sensor.static
-                    )
-            sensors.setdefault(name_key(name), (name, sensor))
-    if prose := [name for name, sensor in sensors.values() if sensor is None]:
+                    sensor = msgspec.structs.replace(plain, range=sensor.range, static=static)
+            sensors.setdefault(name_key(name), sensor)
+            names.setdefault(name_key(name), name)
+    if prose := [names[key] for key, sensor in sensors.items() if sensor is None]:
         report.note(
             f"Not used as inputs, being free text or dates: {listing(prose)}. In the --site file, "
             "[columns] names a stay's start and end, and [names] maps 118/64 to NIBP or ABP."
         )
-    return Schema(sensor for _, (_, sensor) in sorted(sensors.items()) if sensor)
+    return Schema(sensor for _, sensor in sorted(sensors.items()) if sensor)
+
+
+def _known_sensor(known: Schema, name: str) -> Sensor | None:
+    found = known.find(name)
+    if not found:
+        return None
+    index, _ = found
+    return known.inputs[index]
+
+
+def _without_unit(name: str) -> str:
+    base, _ = split_unit(name)
+    return base
+
+
+def _from_name(name: str, base_counts: Counter[str]) -> Sensor:
+    """A sensor with the unit that its name states, as in "CRP (mg/L)"."""
+    base, unit = split_unit(name)
+    # Beside "Pain (rest)" and "Pain (moving)", the brackets hold no unit.
+    if unit and base_counts[name_key(base)] == 1:
+        return Sensor(base, unit, aliases=(name,))
+    return Sensor(name)
 
 
 def _by_name(rows: Observations, known: Schema) -> Iterator[tuple[str, np.ndarray]]:
@@ -80,8 +102,8 @@ def _by_name(rows: Observations, known: Schema) -> Iterator[tuple[str, np.ndarra
     spellings: defaultdict[str, list[tuple[str, np.ndarray]]] = defaultdict(list)
     for group in groups(rows.name):
         name = rows.name[group[0]]
-        if found := known.find(name):
-            name = known.inputs[found[0]].name
+        if sensor := _known_sensor(known, name):
+            name = sensor.name
         if name and not name.startswith(IGNORED) and filled[group].any():
             spellings[name_key(name)].append((name, group[filled[group]]))
     for parts in spellings.values():
@@ -93,14 +115,18 @@ def _by_name(rows: Observations, known: Schema) -> Iterator[tuple[str, np.ndarra
             yield min(name for name, _ in parts), rest if is_numeric else group
 
 
-def _is_constant(rows: Observations, stay: np.ndarray, opening: np.ndarray) -> bool:
+def _is_constant(rows: Observations, stay: np.ndarray, first_time: np.ndarray) -> bool:
+    """Whether each stay has one value only, and has it from its first row on."""
     values = pd.DataFrame({"stay": stay, "number": rows.number, "text": rows.text})
-    first = pd.Series(rows.time - opening[stay]).groupby(stay).min()
+    first = pd.Series(rows.time - first_time[stay]).groupby(stay).min()
     return bool(values.drop_duplicates()["stay"].is_unique and (first == 0).all())
 
 
 def _with_seen_categories(sensor: Sensor, rows: Observations, group: np.ndarray) -> Sensor:
-    """A model that only ever saw MechVent = 1 would read a 0 as ventilated, so it gets none."""
+    """Keep only the categories that occur in these rows.
+
+    A model that only ever saw MechVent = 1 would read a 0 as ventilated, so it is given none.
+    """
     if not sensor.categories:
         return sensor
     seen = {*np.unique(rows.number[group]), *map(sensor.number, rows.text[group].unique())}
@@ -109,23 +135,29 @@ def _with_seen_categories(sensor: Sensor, rows: Observations, group: np.ndarray)
 
 
 def _describe(name: str, rows: Observations, static: bool) -> Sensor | None:
+    """Define a sensor from its values; None if they are free text."""
     units = {unit_key(unit): unit for unit in sorted(rows.unit.unique()) if unit}
     if len(units) > 1:
         raise SlanError(
             f"{rows.where(0)}: {name} comes in several units ({listing(units.values())}); convert "
             "them to one, define the sensor and its other_units in slan.toml, or --exclude it."
         )
-    numbers, counts = rows.number[~np.isnan(rows.number)], rows.text.value_counts()
-    filled = len(rows) - sum(n for w, n in counts.items() if name_key(str(w)) in {RECORDED, *NONE})
-    suffixed = {
-        word: stated[1] for word in counts[counts > 0].index if (stated := number_and_unit(word))
-    }
-    if len(suffixes := set(suffixed.values())) == 1 and 2 * counts[list(suffixed)].sum() > filled:
-        given = np.array([own[0] for own in map(number_and_unit, suffixed) if own])  # as in "12 mg"
-        return Sensor(name, suffixes.pop(), _range(np.append(numbers, given)), static=static)
-    if 2 * len(numbers) > filled and len(numbers):
+    numbers = rows.number[~np.isnan(rows.number)]
+    counts = rows.text.value_counts()
+    counts = counts[counts > 0]
+    placeholders = [word for word in counts.index if name_key(word) in {RECORDED, *NONE}]
+    filled = len(rows) - counts[placeholders].sum()
+
+    parsed = {word: number_and_unit(word) for word in counts.index}
+    with_unit = {word: stated for word, stated in parsed.items() if stated}  # as in "12 mg"
+    suffixes = {unit for _, unit in with_unit.values()}
+    if len(suffixes) == 1 and 2 * counts[list(with_unit)].sum() > filled:
+        numbers = np.append(numbers, [number for number, _ in with_unit.values()])
+        return Sensor(name, suffixes.pop(), _range(numbers), static=static)
+    if len(numbers) and 2 * len(numbers) > filled:
         return Sensor(name, next(iter(units.values()), ""), _range(numbers), static=static)
-    words = sorted({name_key(w): w for w in sorted(rows.text.unique()) if w}.values())
+
+    words = sorted({name_key(word): word for word in sorted(counts.index) if word}.values())
     categories = {f"{number:g}": float(number) for number in np.unique(numbers)}
     if len(words) + len(categories) > MOST_CATEGORIES:
         return None
@@ -135,6 +167,7 @@ def _describe(name: str, rows: Observations, static: bool) -> Sensor | None:
 
 
 def _range(numbers: np.ndarray) -> tuple[float, float]:
-    """A sensor that is otherwise never negative cannot be −999: that is a code for a gap."""
+    """The valid range. In a sensor that is otherwise never negative, −999 is a code for a gap."""
     never_negative = (numbers[~np.isin(numbers, _GAP_CODES)] >= 0).all()
-    return max(_GAP_CODES) + 1.0 if never_negative else -LARGEST, LARGEST
+    lowest = max(_GAP_CODES) + 1.0 if never_negative else -LARGEST
+    return lowest, LARGEST

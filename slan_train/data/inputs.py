@@ -36,12 +36,14 @@ def known_sensors(settings: DataSettings) -> Schema:
     if not all(sensor.learned for sensor in settings.sensors):
         raise SlanError("`learned` is not a setting; to leave a sensor out, give --exclude.")
     defined = Schema(with_order_of(icu_schema(), sensor) for sensor in settings.sensors)
-    return Schema([*(s for s in icu_schema().inputs if not defined.find(s.name)), *defined.inputs])
+    others = [sensor for sensor in icu_schema().inputs if not defined.find(sensor.name)]
+    return Schema([*others, *defined.inputs])
 
 
 def choose_inputs(
     records: Records, training: np.ndarray, settings: DataSettings, report: IngestReport
 ) -> Schema:
+    """Choose the inputs among those of the stays marked in `training`, without obvious leaks."""
     wanted = functools.partial(_is_wanted, settings)
     found = infer_schema(records, training, known_sensors(settings), report, wanted)
     for pattern in (*settings.include, *settings.exclude, *settings.allow):
@@ -55,16 +57,21 @@ def choose_inputs(
     if withheld := [name for name in labels.withheld if schema.find(name)]:
         report.note(f"Not used as inputs, since the label derives from them: {listing(withheld)}.")
         schema = Schema(sensor for sensor in schema.inputs if sensor.name not in withheld)
-    for outcome in filter(schema.find, labels.columns):
-        raise SlanError(
-            f"The label {outcome!r} is also among the inputs, so a model would only copy it; "
-            f"remove it from the measurements, or give --exclude {outcome}."
-        )
-    suspect = [s for s in schema.inputs if named_like_outcome(s) and not matches(s, settings.allow)]
+    for outcome in labels.columns:
+        if schema.find(outcome):
+            raise SlanError(
+                f"The label {outcome!r} is also among the inputs, so a model would only copy it; "
+                f"remove it from the measurements, or give --exclude {outcome}."
+            )
+    suspect = [
+        sensor
+        for sensor in schema.inputs
+        if named_like_outcome(sensor) and not matches(sensor, settings.allow)
+    ]
     if suspect:
         report.note(
             "Not used as inputs, since they are usually known only at or after the outcome: "
-            f"{listing((s.name for s in suspect), 30)}. To use one, give --allow NAME."
+            f"{listing((sensor.name for sensor in suspect), 30)}. To use one, give --allow NAME."
         )
     schema = Schema(sensor for sensor in schema.inputs if sensor not in suspect)
     limits.require_at_most(
@@ -81,8 +88,9 @@ def _is_wanted(settings: DataSettings, sensor: Sensor) -> bool:
 
 
 def with_unlearned(cohort: Cohort, names: Iterable[str], settings: DataSettings) -> Cohort:
-    """With these known sensors as inputs too, so that their critical values count at a bedside."""
-    schema, rows = cohort.schema, cohort.measurements
+    """Add these known sensors to the inputs, so that their critical values count at a bedside."""
+    schema = cohort.schema
+    rows = cohort.measurements
     added = [
         replace(sensor, learned=False)
         for sensor in known_sensors(settings).series
@@ -97,12 +105,16 @@ def with_unlearned(cohort: Cohort, names: Iterable[str], settings: DataSettings)
 
 
 def _note_origins(records: Records, schema: Schema, report: IngestReport) -> None:
-    """Which names were taken for the package's sensors, and what came from beside the labels."""
-    read_as = sorted(records.mapper.read_as.items())
-    if renamed := [f"{n} as {own}" for n, own in read_as if own not in (n, split_unit(n)[0])]:
+    """Note which names were read as the package's sensors, and what came beside the labels."""
+    renamed = []
+    for given, known in sorted(records.mapper.read_as.items()):
+        without_unit, _ = split_unit(given)
+        if known not in (given, without_unit):
+            renamed.append(f"{given} as {known}")
+    if renamed:
         report.note(f"Read {listing(renamed, 60)}.")
-    stays, labels = records.stays, records.require_labels()
-    if stays.static is None or stays.source != labels.sheet.name:
+    stays = records.stays
+    if stays.static is None or stays.source != records.require_labels().sheet.name:
         return
     if beside := [name for name in stays.static.name.categories if schema.find(name)]:
         report.note(
@@ -113,22 +125,30 @@ def _note_origins(records: Records, schema: Schema, report: IngestReport) -> Non
 
 def matches(sensor: Sensor, patterns: Iterable[str]) -> bool:
     """Whether a pattern, in which * stands for anything, fits any name of the sensor."""
-    names, alone = [name_key(name) for name in (sensor.name, *sensor.aliases)], Schema([sensor])
-    return any(
-        fnmatch.filter(names, name_key(pattern).replace("[", "[[]"))
-        or ((found := alone.find(pattern)) and sensor.knows_unit(found[1] or sensor.unit))
-        for pattern in patterns
-    )
+    return any(_fits(sensor, pattern) for pattern in patterns)
+
+
+def _fits(sensor: Sensor, pattern: str) -> bool:
+    names = [name_key(name) for name in (sensor.name, *sensor.aliases)]
+    if fnmatch.filter(names, name_key(pattern).replace("[", "[[]")):
+        return True
+    # The pattern may be a name with its unit, as in the header "Lactate (mmol/L)".
+    found = Schema([sensor]).find(pattern)
+    if not found:
+        return False
+    _, unit = found
+    return sensor.knows_unit(unit or sensor.unit)
 
 
 def named_like_outcome(sensor: Sensor) -> bool:
+    """Whether the name is one of a thing that is usually known only at or after the outcome."""
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", sensor.name).casefold()
     patterns = _HINDSIGHT["any"] + (_HINDSIGHT["static"] if sensor.static else [])
     return any(re.search(rf"\b{pattern}", words) for pattern in patterns)
 
 
 def without_outliers(schema: Schema, training: Measurements, share: float) -> Schema:
-    """Each series' range narrowed to all but this share of its training values, if that is any."""
+    """Narrow each series' range to all but this share of its training values, if that is any."""
     series = []
     for index, sensor in enumerate(schema.series):
         values = training.value[training.sensor == index].astype(float)

@@ -16,7 +16,8 @@ _ROUND_HOURS = np.concatenate(
         [1, 2, 3, 4, 6, 12, 24, 48, 168, 720],
     ]
 )
-_FEWEST_STEPS, _MOST_STEPS = 24, 96
+_FEWEST_STEPS = 24
+_MOST_STEPS = 96
 
 
 def until_next(readings: Measurements) -> np.ndarray:
@@ -29,7 +30,7 @@ def until_next(readings: Measurements) -> np.ndarray:
 
 
 def usual_pause(pause: np.ndarray) -> float:
-    """The median of the pauses that there are."""
+    """The median of the positive pauses; infinite if there is none."""
     return float(np.median(pause[pause > 0])) if (pause > 0).any() else np.inf
 
 
@@ -37,7 +38,7 @@ def default_resolution(readings: Measurements, time_scale: float, asked: Moments
     """A round number of hours near the usual pause between readings of one sensor.
 
     Finer steps would let a faster feed than the training data's push the model out of what it
-    knows. The bounds keep enough steps to see a course, and few enough to remember it. No step
+    knows. The bounds keep enough steps to see a trend, and few enough to remember it. No step
     is longer than the usual pause between the moments at which a changing label is `asked` for.
     """
     hours = np.clip(
@@ -46,5 +47,6 @@ def default_resolution(readings: Measurements, time_scale: float, asked: Moments
         time_scale / _FEWEST_STEPS,
     )
     if asked:
-        hours = min(hours, usual_pause(np.diff(asked.time)[~run_starts(asked.stay)[1:]]) / HOUR)
+        pauses = np.diff(asked.time)[~run_starts(asked.stay)[1:]]
+        hours = min(hours, usual_pause(pauses) / HOUR)
     return float(_ROUND_HOURS[np.abs(np.log(_ROUND_HOURS / hours)).argmin()])

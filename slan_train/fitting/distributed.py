@@ -1,61 +1,67 @@
-"""Where training runs: one device, or a team of processes that torchrun has started."""
+"""Where training runs: on one device, or in several processes that torchrun has started."""
 
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numba
+import numpy as np
 import torch
 
 from slan_runtime import SlanError
 
 
-class Team(NamedTuple):
-    """Each process takes its share of every batch. The first one keeps the run folder."""
+@dataclass(frozen=True)
+class Processes:
+    """The processes that train together, as one of them sees it."""
 
     device: torch.device
     rank: int = 0
-    size: int = 1
+    count: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the process that reports progress and keeps the run folder."""
+        return self.rank == 0
+
+    def share_of(self, batch: np.ndarray) -> np.ndarray:
+        """This process's share of a batch."""
+        return batch[self.rank :: self.count]
 
 
-ALONE = Team(torch.device("cpu"))
+ONE_PROCESS = Processes(torch.device("cpu"))
 
 
 @contextlib.contextmanager
-def join_team(device: str) -> Iterator[Team]:
-    """On "auto", "cpu" or "cuda", with torch set up for it meanwhile."""
-    if device == "cuda" and not torch.cuda.is_available():
-        why = "finds no usable GPU" if torch.version.cuda else "was built without it"
-        raise SlanError(f"CUDA cannot be used: torch {why}. Fix that, or use --device cpu.")
-    rank, size, local, neighbours = (
-        int(os.environ.get(name, default))
-        for name, default in (
-            ("RANK", 0),
-            ("WORLD_SIZE", 1),
-            ("LOCAL_RANK", 0),
-            ("LOCAL_WORLD_SIZE", 1),
-        )
-    )
-    on_cuda = device != "cpu" and torch.cuda.is_available()
-    if on_cuda and neighbours > torch.cuda.device_count():
-        raise SlanError(
-            f"{neighbours} processes need as many GPUs, and there are {torch.cuda.device_count()}."
-        )
-    team = Team(
-        torch.device("cuda", local) if on_cuda else torch.device("cpu"),
-        rank if size > 1 else 0,
-        size,
-    )
+def join_team(device: str) -> Iterator[Processes]:
+    """Set torch up for training on "auto", "cpu" or "cuda", with any other processes."""
+    count = int(os.environ.get("WORLD_SIZE", 1))
+    on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    rank = int(os.environ.get("RANK", 0)) if count > 1 else 0
+    chosen = _choose_device(device, on_this_machine)
+    on_cuda = chosen.type == "cuda"
     with contextlib.ExitStack() as stack:
         # Numba's threads do the heavy work. Torch's own would only spin on the same cores, and
         # would make sums, and so the trained weights, depend on the number of cores.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if on_cuda:
-            stack.enter_context(torch.cuda.device(team.device))
-        if size > 1:
-            numba.set_num_threads(max(numba.get_num_threads() // neighbours, 1))
+            stack.enter_context(torch.cuda.device(chosen))
+        if count > 1:
+            numba.set_num_threads(max(numba.get_num_threads() // on_this_machine, 1))
             torch.distributed.init_process_group("nccl" if on_cuda else "gloo")
             stack.callback(torch.distributed.destroy_process_group)
-        yield team
+        yield Processes(chosen, rank, count)
+
+
+def _choose_device(asked: str, on_this_machine: int) -> torch.device:
+    if asked == "cuda" and not torch.cuda.is_available():
+        why = "finds no usable GPU" if torch.version.cuda else "was built without it"
+        raise SlanError(f"CUDA cannot be used: torch {why}. Fix that, or use --device cpu.")
+    if asked == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count()
+    if on_this_machine > gpus:
+        raise SlanError(f"{on_this_machine} processes need as many GPUs, and there are {gpus}.")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))

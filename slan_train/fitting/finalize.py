@@ -5,7 +5,7 @@ import math
 from importlib.metadata import version
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from slan_runtime.arrays import run_starts
 from slan_runtime.clock import HOUR, milliseconds
@@ -14,57 +14,42 @@ from slan_runtime.evaluation.drift import profiles
 from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
 from slan_runtime.ingest_report import listing
 from slan_runtime.model_file.card import Calibration, Card, Provenance
-from slan_runtime.scoring.alerts import meaningful
-from slan_runtime.timeline.forks import Moments, Runs
-from slan_runtime.timeline.snapshots import Snapshots, latest_step, sensors_seen
+from slan_runtime.timeline.forks import Moments
+from slan_runtime.timeline.snapshots import sensors_seen_by
 from slan_runtime.timeline.steps import Steps
 
 from ..data.dataset import Dataset
-from ..model.predictor import Predictor
+from ..data.held_out import predict_in_parts
 from ..runs import Run
-from ..scans.scan import predict
+from .trainer import Trainer
 
 
-def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None:
-    """`steps` are those of the training stays. The test split is only measured."""
+def finalize(run: Run, trainer: Trainer) -> None:
+    """Calibrate a fitted model on validation, choose its alerts, and finish the run.
+
+    The test split is only measured.
+    """
     settings = run.settings
-    training = settings.training_for(dataset.stays)
-    logits = {
-        name: predict(model, model.members, part.snapshots)
-        for name, part in dataset.held_out.items()
-    }
-    calibration, metrics = judge(dataset, logits, as_trained=not training.oversample)
-    fewest_sensors = _fewest_sensors(steps, dataset)
-    if not dataset.task.exclusive:
+    dataset = trainer.dataset
+    logits = {name: part.logits(trainer.predict) for name, part in dataset.held_out.items()}
+    calibration, metrics = judge(dataset, logits, as_trained=not trainer.training.oversample)
+    fewest_sensors = _fewest_sensors(trainer.steps, dataset)
+    if dataset.task.outcome_kind.can_alert:
         risk = calibrated(logits["validation"], calibration, dataset.task)[:, 0]
-        hourly = _hourly(model, dataset, calibration, fewest_sensors)
-        budget = settings.data.alert_budget
-        alerts = choose_alerts(dataset.validation.examples, risk, hourly, budget)
+        hourly = _hourly(trainer, calibration, fewest_sensors)
+        alerts = choose_alerts(
+            dataset.validation.examples, risk, hourly, settings.data.alert_budget
+        )
         calibration = replace(calibration, alerts=alerts)
-    model.calibrate(calibration)
+    trainer.model.calibrate(calibration)
 
-    limits, first = dataset.limits, dataset.examples.time.min() / HOUR
-    if first > dataset.task.window / 2:
-        limits += (f"It was trained from hour {first:g} on, so earlier risks are not calibrated.",)
-    if flat := [
-        n for n, scale in zip(dataset.task.outputs, calibration.scale, strict=True) if not scale
-    ]:
-        limits += (
-            "On validation it ranked no better than chance, so everyone gets one risk of: "
-            f"{listing(flat)}.",
-        )
-    if unlearned := [sensor.name for sensor in dataset.schema.series if not sensor.learned]:
-        limits += (
-            f"The training data has no {listing(unlearned)}, so only values near a critical limit "
-            "move the risk or the alert.",
-        )
     provenance = Provenance(
-        run=run.save_weights(model),
+        run=run.save_weights(trainer.model),
         created=dt.datetime.now(dt.UTC).date().isoformat(),
         version=version("slan"),
         architecture=settings.model.arch,
         recipe=settings.recipe,
-        seed=training.seed,
+        seed=trainer.training.seed,
         members=settings.model.members,
         auxiliary_targets=dataset.auxiliary.shape[1],
         simulated=not settings.sources.data,
@@ -79,51 +64,77 @@ def conclude(run: Run, model: Predictor, dataset: Dataset, steps: Steps) -> None
         calibration=calibration,
         cohort=dataset.summary,
         metrics=metrics,
-        profiles=profiles(steps, dataset.schema, dataset.examples),
-        limits=limits,
+        profiles=profiles(trainer.steps, dataset.schema, dataset.examples),
+        limits=_limits(dataset, calibration),
         provenance=provenance,
         adverse=dataset.adverse,
+        architecture=asdict(settings.model),
     )
-    run.save_split(*dataset.patients)
+    run.save_split(dataset.patients)
     run.finish(card)
 
 
 def judge(
     dataset: Dataset, logits: dict[str, np.ndarray], *, as_trained: bool
 ) -> tuple[Calibration, dict[str, dict[str, float]]]:
-    """The calibration from validation, and under it the figures of each split that has `logits`.
+    """Calibrate on validation, and then measure each held-out split that has `logits`.
 
     `as_trained` tells that the logits should be about calibrated as they are.
     """
-    task, validation = dataset.task, dataset.validation
+    task = dataset.task
+    validation = dataset.validation
     prior = uncalibrated(task) if as_trained else None
     calibration = calibrate(
-        logits["validation"], validation.examples, task, prior, validation.stakes
+        logits["validation"], validation.examples, task, prior, validation.utility
     )
-    parts = dataset.held_out
-    return calibration, {
-        name: parts[name].figures(own, calibration, task) for name, own in logits.items()
+    figures = {
+        name: dataset.held_out[name].figures(logits[name], calibration, task) for name in logits
     }
+    return calibration, figures
 
 
-def _hourly(
-    model: Predictor, dataset: Dataset, calibration: Calibration, fewest_sensors: int
-) -> Hourly:
-    examples, bedside = dataset.hourly
-    has_risk = bedside.step >= 0
-    logits = predict(model, model.members, Snapshots(bedside.steps, bedside.step[has_risk]))
-    risk = np.full(len(examples), np.nan)
-    risk[has_risk] = calibrated(logits, calibration, dataset.task)[:, 0]
-    risk = meaningful(fewest_sensors, risk, bedside.sensors_seen_then)
-    return Hourly(examples, risk, bedside.crisis != "")
+def _hourly(trainer: Trainer, calibration: Calibration, fewest_sensors: int) -> Hourly:
+    dataset = trainer.dataset
+    bedside = dataset.hourly_bedside
+    logits = predict_in_parts(bedside.select(bedside.has_risk), trainer.predict)
+    risk = np.full(len(dataset.hourly_examples), np.nan)
+    risk[bedside.has_risk] = calibrated(logits, calibration, dataset.task)[:, 0]
+    return Hourly.of(dataset.hourly_examples, bedside, risk, fewest_sensors)
 
 
 def _fewest_sensors(steps: Steps, dataset: Dataset) -> int:
-    """What all but the 5% least measured stays had at the first reported hour, within limits."""
-    early = Moments(np.arange(len(steps)), np.full(len(steps), milliseconds(dataset.task.hours[0])))
-    if dataset.rolling and not dataset.task.horizon:
-        early = dataset.examples[run_starts(dataset.examples.stay)]
-    seen = sensors_seen(steps, Runs.unforked(len(steps)), np.full(len(steps), -1))
-    usual = np.quantile(np.append(seen, 0)[latest_step(steps, early)], 0.05)
+    """How many sensors all but 5% of the stays had at the first reported hour, within limits."""
+    task = dataset.task
+    time = np.full(dataset.stays, milliseconds(task.hours[0]))
+    if dataset.rolling and not task.horizon:
+        time = dataset.examples.time[run_starts(dataset.examples.stay)]
+    early = Moments(np.arange(dataset.stays), time)
+    if dataset.late:
+        steps = dataset.late.cohort.up_to(early).steps(milliseconds(dataset.resolution))
+    usual = np.quantile(sensors_seen_by(steps, early), 0.05)
     sensors = len(dataset.schema.series)
     return int(np.clip(usual, min(math.ceil(sensors / 10), 5), math.ceil(sensors / 3)))
+
+
+def _limits(dataset: Dataset, calibration: Calibration) -> tuple[str, ...]:
+    """The caveats of the data, and those that training found."""
+    task = dataset.task
+    limits = list(dataset.limits)
+    first_hour = dataset.examples.time.min() / HOUR
+    if first_hour > task.window / 2:
+        limits.append(
+            f"It was trained from hour {first_hour:g} on, so earlier risks are not calibrated."
+        )
+    flat = [name for name, scale in zip(task.outputs, calibration.scale, strict=True) if not scale]
+    if flat:
+        limits.append(
+            "On validation it ranked no better than chance, so everyone gets one risk of: "
+            f"{listing(flat)}."
+        )
+    unlearned = [sensor.name for sensor in dataset.schema.series if not sensor.learned]
+    if unlearned:
+        limits.append(
+            f"The training data has no {listing(unlearned)}, so only values near a critical limit "
+            "move the risk or the alert."
+        )
+    return tuple(limits)

@@ -14,6 +14,8 @@ from slan_runtime.timeline.steps import Steps
 
 _LONG_SPANS = 0.5
 """The share of pairs that differ over a long span. The others differ in one to three steps."""
+_BOTH_ABNORMAL = 0.3
+"""The share of pairs whose better twin is abnormal too."""
 _FURTHEST = 1.4
 """How far a value may lie from normal, where its `crisis_value` lies at 1."""
 _MARGINS = 0.15, 0.45
@@ -32,16 +34,28 @@ class Twins(NamedTuple):
     """[pairs] by how much the worse one's last logit must exceed the better one's."""
 
 
+class _Contrasts(NamedTuple):
+    """How the twins of each pair differ."""
+
+    sensor: np.ndarray
+    better: np.ndarray
+    worse: np.ndarray
+    distance: np.ndarray
+    """How far apart the two values are, where 1 is from normal to a crisis."""
+
+
 def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Generator) -> Twins:
-    """From random stays, each cut at a random step."""
+    """Make pairs of twins from random stays, each cut at a random step."""
     stay = random.choice(np.flatnonzero(steps.lengths), pairs)
     length = random.integers(steps.lengths[stay]) + 1
     first = steps.stay_bounds[stay]
     cut = steps.take(ranges(first, first + length), offsets(length))
-    sensor, better, worse, apart = _contrasts(schema, pairs, random)
+    contrasts = _draw_contrasts(schema, pairs, random)
+    sensor = contrasts.sensor
 
     is_long = random.random(pairs) < _LONG_SPANS
-    pair, edited = cut.stay_of_step, _spans(length, is_long, random)
+    pair = cut.stay_of_step
+    edited = _draw_spans(length, is_long, random)
     kept = ~((cut.sensor == sensor[cut.stay_of_row]) & edited[cut.step_of_row])
     is_last = np.isin(np.arange(len(pair)), cut.stay_bounds[1:] - 1)
     had_reading = np.isin(np.arange(len(pair)), cut.step_of_row[~kept])
@@ -64,37 +78,37 @@ def draw_twins(steps: Steps, schema: Schema, pairs: int, random: np.random.Gener
             np.append(cut.scatter[kept], np.zeros(len(added), np.float32))[order],
         )
 
-    return Twins(with_values(better), with_values(worse), np.choose(is_long, _MARGINS) * apart**2)
+    margin = np.choose(is_long, _MARGINS) * contrasts.distance**2
+    return Twins(with_values(contrasts.better), with_values(contrasts.worse), margin)
 
 
-def _spans(length: np.ndarray, is_long: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Marks each stay's last few steps, or its last many, or all."""
+def _draw_spans(length: np.ndarray, is_long: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Mark each stay's last few steps, or its last many, or all."""
     long = np.where(random.random(len(length)) < 0.5, length, random.integers(length) + 1)
     short = random.integers(1, 4, len(length))
     span = np.where(is_long, long, short)
-    return ranges(-length, length * 0) >= -np.repeat(span, length)
+    return ranges(-length, np.zeros_like(length)) >= -np.repeat(span, length)
 
 
-def _contrasts(schema: Schema, pairs: int, random: np.random.Generator) -> list[np.ndarray]:
-    """Each pair's sensor, its better and its worse value, and how far apart those are, up to 1."""
-    sides = np.array(
-        [
-            (
-                index,
-                *sensor.normal,
-                sensor.normal[side == "high"],
-                sensor.crisis_value(side),
-                *sensor.range,
-            )
-            for index, sensor in enumerate(schema.series)
-            for side in sensor.sides
-            if sensor.normal and sensor.learned
-        ]
-    )
-    sensor, low, high, edge, crisis, *possible = random.choice(sides, pairs).T
+def _draw_contrasts(schema: Schema, pairs: int, random: np.random.Generator) -> _Contrasts:
+    """Draw for each pair a side of a sensor, and two values on the way from normal to a crisis."""
+    sides = []
+    for index, sensor in enumerate(schema.series):
+        if sensor.normal and sensor.learned:
+            low, high = sensor.normal
+            for side in sensor.sides:
+                edge = high if side == "high" else low
+                sides.append((index, low, high, edge, sensor.crisis_value(side), *sensor.range))
+    chosen, low, high, edge, crisis, lowest, highest = random.choice(np.array(sides), pairs).T
+
     far = _FURTHEST * random.triangular(0, 1 / _FURTHEST, 1, pairs)
-    near = far * random.random(pairs) * (random.random(pairs) < 0.3)
+    near = far * random.random(pairs)
+    both_abnormal = random.random(pairs) < _BOTH_ABNORMAL
+    near = np.where(both_abnormal, near, 0)
     normal = low + (high - low) * random.uniform(0.2, 0.8, pairs)
-    worse, better = (np.clip(edge + share * (crisis - edge), *possible) for share in (far, near))
-    apart = ((worse - better) / (crisis - edge)).clip(0, 1)
-    return [sensor.astype(np.int32), np.where(near > 0, better, normal), worse, apart]
+    worse = np.clip(edge + far * (crisis - edge), lowest, highest)
+    better = np.clip(edge + near * (crisis - edge), lowest, highest)
+    distance = ((worse - better) / (crisis - edge)).clip(0, 1)
+    return _Contrasts(
+        chosen.astype(np.int32), np.where(both_abnormal, better, normal), worse, distance
+    )

@@ -1,12 +1,15 @@
 """The whole model as one step, from values in their own units to a calibrated risk."""
 
+from __future__ import annotations
+
 from typing import Annotated, Literal, cast
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
-from slan_runtime.model_file.card import Calibration
+from slan_runtime import SlanError
+from slan_runtime.model_file.card import Calibration, Card
 from slan_runtime.model_file.manifest import SCATTER
 from slan_runtime.outcomes.task import Task
 from slan_runtime.schema.sensors import Schema
@@ -23,6 +26,8 @@ OptionalSize = Annotated[int, msgspec.Meta(ge=0, le=1024)]
 
 
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[model]` settings, which fix the shape of the network."""
+
     hidden: Size
     time_size: Size
     aggregation: Aggregation
@@ -56,8 +61,9 @@ class Network(nn.Module):
         super().__init__()
         self.cell: SlanCell | GruCell | encoders.Encoder
         if shape.arch == "slan":
-            sizes = sensors, features, shape.hidden, shape.time_size
-            self.cell = SlanCell(*sizes, shape.aggregation, shape.averaging)
+            self.cell = SlanCell(
+                sensors, features, shape.hidden, shape.time_size, shape.aggregation, shape.averaging
+            )
         elif shape.streams:
             self.cell = GruCell(sensors, shape.hidden, cast(Variant, shape.arch))
         else:
@@ -67,7 +73,10 @@ class Network(nn.Module):
 
 
 class Predictor(nn.Module):
-    """`forward` is the graph that is exported; docs/model-file.md describes its tensors."""
+    """The scaling, the members' networks and the calibration.
+
+    `forward` is the graph that is exported; docs/model-file.md describes its tensors.
+    """
 
     calibration_scale: Tensor
     calibration_shift: Tensor
@@ -77,12 +86,11 @@ class Predictor(nn.Module):
     def __init__(self, schema: Schema, task: Task, shape: Architecture, auxiliary: int = 0) -> None:
         """A head has the task's outputs, then one per auxiliary target, for training only."""
         super().__init__()
-        self.sensors, self.time_scale, self.hidden = (
-            len(schema.series),
-            task.time_scale,
-            shape.hidden,
-        )
-        self.width, self.exclusive = len(task.outputs), task.exclusive
+        self.sensors = len(schema.series)
+        self.time_scale = task.time_scale
+        self.hidden = shape.hidden
+        self.width = len(task.outputs)
+        self.outcome_kind = task.outcome_kind
         self.ordered = any(sensor.worse for sensor in schema.series)
         scaling = Scaling(schema.series, shape.scaling, tails=shape.tails)
         self.series = (
@@ -98,31 +106,46 @@ class Predictor(nn.Module):
         self.learns_all = all(learned)
         self.register_buffer("learned", torch.tensor(learned), persistent=False)
         self.static = StaticFeatures(schema.static, shape.scaling)
-        sizes = self.sensors, self.series.size, self.static.size
         self.networks = nn.ModuleList(
-            Network(*sizes, shape, self.width + auxiliary) for _ in range(shape.members)
+            Network(self.sensors, self.series.size, self.static.size, shape, self.width + auxiliary)
+            for _ in range(shape.members)
         )
         self.register_buffer("calibration_scale", torch.ones(self.width))
         self.register_buffer("calibration_shift", torch.zeros(self.width))
         self._state_names = list(self.new_state(1))
 
+    @classmethod
+    def from_card(cls, card: Card) -> Predictor:
+        """Rebuild the model that a card describes, with untrained weights and scaling."""
+        if card.architecture is None:
+            raise SlanError(
+                "This model file is too old to state its architecture; export it again."
+            )
+        shape = msgspec.convert(card.architecture, Architecture)
+        return cls(card.schema(), card.task, shape, card.provenance.auxiliary_targets)
+
     @property
     def members(self) -> list[Network]:
+        """The networks of the ensemble, or the single one."""
         return cast(list[Network], list(self.networks))
 
     @property
     def outputs(self) -> list[str]:
+        """The names of what `forward` returns before the states."""
         return ["risk", "logit", "spread"] if len(self.networks) > 1 else ["risk", "logit"]
 
     @property
     def reads_sides(self) -> bool:
+        """Whether it tells a step's high value from its low one, and so takes `scatter`."""
         return bool(self.ordered or self.acuity)
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return self.calibration_scale.device
 
     def new_state(self, batch: int) -> dict[str, Tensor]:
+        """The states of this many new patients, by name and in the order of `forward`."""
         like = self.calibration_scale
         # A float32 sum of many short steps would drift past the tolerance within a day.
         state = {"delay": like.new_zeros(batch, self.sensors, dtype=torch.float64)}
@@ -149,19 +172,21 @@ class Predictor(nn.Module):
         return torch.stack([high, low], -1)
 
     def calibrated(self, logit: Tensor) -> Tensor:
-        adjusted = self.calibration_scale * logit + self.calibration_shift
-        return adjusted.softmax(-1) if self.exclusive else adjusted.sigmoid()
+        """Turn logits into risks."""
+        return self.outcome_kind.graph_link(self.calibration_scale * logit + self.calibration_shift)
 
     def calibrate(self, calibration: Calibration) -> None:
+        """Take over a calibration's scales and shifts."""
         self.calibration_scale.copy_(torch.tensor(calibration.scale))
         self.calibration_shift.copy_(torch.tensor(calibration.shift))
 
     def forward(
         self, values: Tensor, mask: Tensor, dt: Tensor, static: Tensor, *state: Tensor
     ) -> tuple[Tensor, ...]:
-        """Risk, logit, the spread of an ensemble, and the successor of each state."""
+        """Take one step: the risk, the logit, an ensemble's spread, and each state's successor."""
         before = dict(zip(self._state_names, state, strict=True))
-        values, measured = torch.where(mask, values, 0), mask
+        values = torch.where(mask, values, 0)
+        measured = mask
         if not self.learns_all:
             mask = mask & self.learned
         delay = before["delay"] + dt.unsqueeze(-1).double()
@@ -172,15 +197,16 @@ class Predictor(nn.Module):
             after[SCATTER] = scatter * 0
         x = self.series(sides if self.ordered else values)
         delta = self.delta(delay)
-        facts = self.static(static) if self.static.size else static
+        static_features = self.static(static) if self.static.size else static
 
         logits = []
         for number, member in enumerate(self.members):
-            memory, summary = f"memory_{number}", f"summary_{number}"
+            memory = f"memory_{number}"
+            summary = f"summary_{number}"
             h, c = member.cell(x, delta, mask, before[memory], before[summary])
             after |= {memory: h, summary: c}
             local = member.head.read_memories(h)
-            logits.append(member.head(local, c, facts)[:, : self.width])
+            logits.append(member.head(local, c, static_features)[:, : self.width])
         if self.acuity:
             fresh, is_new = self.acuity.by_group(self.acuity.severity(sides), measured.to(x.dtype))
             after["severity"] = torch.where(is_new, fresh, before["severity"])

@@ -25,6 +25,8 @@ _PREDICTION_ROWS = 30_000
 
 
 class Scan(Protocol):
+    """A way to run the SLAN cell over whole stays at once."""
+
     def memories(
         self, cell: SlanCell, x: Tensor, delta: Tensor, batch: Packed
     ) -> tuple[Tensor, Tensor]:
@@ -35,6 +37,7 @@ class Scan(Protocol):
 
 
 def scan_for(device: torch.device) -> Scan:
+    """Choose the fastest scan that this device has."""
     if device.type == "cpu":
         from . import cpu
 
@@ -47,7 +50,7 @@ def scan_for(device: torch.device) -> Scan:
 
 
 def logits(model: Predictor, network: Network, batch: Packed, scan: Scan) -> Tensor:
-    """[Q, outputs]: one member's logits at `batch.read`, as stepping would give them."""
+    """Compute one member's logits [Q, outputs] at `batch.read`, as stepping would give them."""
     return with_acuity(model, learned_logits(model, network, batch, scan), batch)
 
 
@@ -59,12 +62,14 @@ def learned_logits(
     noise: Tensor | None = None,
     keep: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """The network's own part of `logits`.
+    """Compute the network's part of `logits`, before the acuity is added.
 
     In training, `noise` [N] is added to the scores. `keep` gives the dropout [n, H] of n rows or
     steps, which scales the memories that the head reads, or else the summary.
     """
-    dtype, cell, head = model.calibration_scale.dtype, network.cell, network.head
+    dtype = model.calibration_scale.dtype
+    cell = network.cell
+    head = network.head
     values = batch.value.to(dtype)
     x = model.series(_sides(model, batch) if model.ordered else values, batch.sensor, noise)
     local = None
@@ -91,7 +96,7 @@ def _sides(model: Predictor, batch: Packed) -> Tensor:
 
 
 def with_acuity(model: Predictor, learned: Tensor, batch: Packed) -> Tensor:
-    """The task's logits get what critical values add, and the auxiliary ones do not."""
+    """Add to the task's logits what critical values add. The auxiliary ones get nothing."""
     if not model.acuity:
         return learned
     added = model.acuity(_latest_severity(model.acuity, _sides(model, batch), batch))
@@ -100,7 +105,8 @@ def with_acuity(model: Predictor, learned: Tensor, batch: Packed) -> Tensor:
 
 def _latest_severity(acuity: Acuity, sides: Tensor, batch: Packed) -> Tensor:
     """[Q, groups]: at each read step, each group's severity when it was last measured."""
-    steps, device = len(batch.time), sides.device
+    steps = len(batch.time)
+    device = sides.device
     rows = torch.arange(len(sides), dtype=torch.int32, device=device)
     # Rows of padding fall into one step more, which is cut off.
     cells = torch.searchsorted(batch.step_bounds[1:], rows, right=True), batch.sensor.long()
@@ -125,24 +131,21 @@ def _encoded(encoder: Encoder, score: Tensor, time: Tensor, batch: Packed) -> Te
 
 @torch.no_grad()
 def predict(model: Predictor, members: Sequence[Network], snapshots: Snapshots) -> np.ndarray:
-    """[snapshots, outputs]: the members' mean logits for the task."""
-    steps, scan = snapshots.steps, scan_for(model.device)
-    wanted = np.zeros(len(steps.time), bool)
-    wanted[snapshots.step] = True
-    stays = np.unique(steps.stay_of_step[snapshots.step])
+    """Compute the members' mean logits for the task, [snapshots, outputs]."""
+    steps = snapshots.steps
+    scan = scan_for(model.device)
+    read, position = np.unique(snapshots.step, return_inverse=True)
+    stays = np.unique(steps.stay_of_step[read])
+    is_read = np.zeros(len(steps.time), bool)
+    is_read[read] = True
     part = steps.step_bounds[steps.stay_bounds[stays]] // _PREDICTION_ROWS
     results = []
     for chosen in np.split(stays, np.flatnonzero(np.diff(part)) + 1):
-        batch = pack(
-            steps[chosen],
-            np.flatnonzero(wanted[steps.steps_of(chosen)]),
-            model.sensors,
-            model.device,
-        )
-        results.append(
-            torch.stack([logits(model, m, batch, scan)[:, : model.width] for m in members]).mean(0)
-        )
-    return torch.cat(results).cpu().numpy()[np.cumsum(wanted)[snapshots.step] - 1]
+        read_in_batch = np.flatnonzero(is_read[steps.steps_of(chosen)])
+        batch = pack(steps[chosen], read_in_batch, model.sensors, model.device)
+        each = [logits(model, member, batch, scan)[:, : model.width] for member in members]
+        results.append(torch.stack(each).mean(0))
+    return torch.cat(results).cpu().numpy()[position]
 
 
 def _held(parts: Tensor, batch: Packed) -> Tensor:
@@ -157,13 +160,13 @@ class _ChangePerSlot(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, parts: Tensor, batch: Packed) -> Tensor:
-        ctx.batch, signs = batch, batch.signs.to(parts.dtype)
+        ctx.batch = batch
+        signs = batch.signs.to(parts.dtype)
         return embedding_bag(
             batch.changes, parts.detach(), batch.slot_starts, mode="sum", per_sample_weights=signs
         )
 
     @staticmethod
     def backward(ctx: Any, slots: Tensor) -> tuple[Tensor, None]:
-        return slots.index_select(0, ctx.batch.enters).sub_(
-            slots.index_select(0, ctx.batch.leaves)
-        ), None
+        entering = slots.index_select(0, ctx.batch.enters)
+        return entering.sub_(slots.index_select(0, ctx.batch.leaves)), None

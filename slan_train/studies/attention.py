@@ -1,7 +1,7 @@
 """How much weight a SLAN with attention gives each sensor."""
 
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,31 +18,34 @@ from ..scans.tape import Kernels
 _STAYS_AT_ONCE = 64
 
 
-@torch.no_grad()
-def attention_by_sensor(model: Predictor, steps: Steps) -> list[tuple[float, float]]:
-    """Each sensor's mean weight per reading; and the mean of that weight over an equal share.
+class SensorAttention(NamedTuple):
+    """How much attention one sensor's readings get."""
 
-    The first is the paper's measure. It is high for whatever tends to be measured alone.
-    """
+    weight: float
+    """The mean weight per reading, as in the paper. It is high for what is measured alone."""
+    relative: float
+    """The mean of that weight divided by an equal share of its step."""
+
+
+@torch.no_grad()
+def attention_by_sensor(model: Predictor, steps: Steps) -> list[SensorAttention]:
+    """Average, for each sensor, the weights that the model's first member gives its readings."""
     weights = []
 
-    def forward(*arguments: Any) -> None:
+    def recording_forward(*arguments: Any) -> None:
         cpu.forward(*arguments)
-        weights.append(arguments[-1].share.numpy())
+        *_, tape = arguments
+        weights.append(tape.share.numpy())
 
-    scan = FusedScan(cast(Kernels, SimpleNamespace(product=cpu.product, forward=forward)))
+    scan = FusedScan(cast(Kernels, SimpleNamespace(product=cpu.product, forward=recording_forward)))
     for first in range(0, len(steps), _STAYS_AT_ONCE):
         part = steps[np.arange(first, min(first + _STAYS_AT_ONCE, len(steps)))]
         if len(part.time):
-            logits(
-                model,
-                model.members[0],
-                pack(part, np.array([0]), model.sensors, model.device),
-                scan,
-            )
-    weight, rivals = np.concatenate(weights), np.diff(steps.step_bounds)[steps.step_of_row]
+            batch = pack(part, np.array([0]), model.sensors, model.device)
+            logits(model, model.members[0], batch, scan)
+    weight = np.concatenate(weights)
+    readings_in_step = np.diff(steps.step_bounds)[steps.step_of_row]
     count = np.bincount(steps.sensor, minlength=model.sensors).clip(1)
-    means = [
-        np.bincount(steps.sensor, own, model.sensors) / count for own in (weight, weight * rivals)
-    ]
-    return [(float(own), float(relative)) for own, relative in zip(*means, strict=True)]
+    mean = np.bincount(steps.sensor, weight, model.sensors) / count
+    relative = np.bincount(steps.sensor, weight * readings_in_step, model.sensors) / count
+    return list(map(SensorAttention, mean.tolist(), relative.tolist()))

@@ -8,7 +8,7 @@ from slan_runtime.datasets.informative_gaps import CORRELATIONS
 from ..baselines.classical import CLASSICAL
 from ..model import gru
 from ..model.encoders import ENCODERS
-from .changes import NONE, Change
+from .changes import NO_CHANGE, Change
 from .trials import Variant
 
 GRUS = get_args(gru.Variant)
@@ -16,19 +16,21 @@ GRUS = get_args(gru.Variant)
 
 @dataclass(frozen=True)
 class Study:
+    """A question, and the variants that answer it."""
+
     question: str
     variants: list[Variant]
     axis: str = ""
     """What a variant's `level` is, if the variants have one."""
 
 
-def _model(name: str, level: float | None = None, change: Change = NONE) -> Variant:
+def _model(name: str, level: float | None = None, change: Change = NO_CHANGE) -> Variant:
     if name in CLASSICAL:
         return Variant(name, level, change=change, classical=name)
     return Variant(name, level, {"model": {"arch": name}}, change)
 
 
-def _slan(name: str, change: Change = NONE, **model: str) -> Variant:
+def _slan(name: str, change: Change = NO_CHANGE, **model: str) -> Variant:
     return Variant(name, None, {"model": {"arch": "slan"} | model}, change)
 
 

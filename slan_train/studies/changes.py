@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from slan_runtime.arrays import offsets
 from slan_runtime.datasets.informative_gaps import informative_gaps
 from slan_runtime.outcomes.splits import Split
+from slan_runtime.timeline.forks import NOWHERE, take_or
 from slan_runtime.timeline.steps import Steps
 
 from ..data.labelled_cohort import LabelledCohort
@@ -17,6 +17,8 @@ Imputation = Literal["forward", "mean", "interpolation"]
 
 
 class Change(msgspec.Struct, frozen=True):
+    """A change to the data. The default changes nothing."""
+
     dropped: float = 0.0
     """The share of readings that is dropped at random, in every split."""
     gaps: float | None = None
@@ -25,53 +27,67 @@ class Change(msgspec.Struct, frozen=True):
     """The share of training patients that is kept."""
     imputation: Imputation | None = None
 
-    def apply(self, material: LabelledCohort, seed: int) -> LabelledCohort:
-        """All but the imputation, which works on steps. Static features are never dropped."""
-        cohort, labels, random = material.cohort, material.labels, np.random.default_rng(seed)
+    def apply(self, labelled: LabelledCohort, seed: int) -> LabelledCohort:
+        """Drop readings and patients. Imputation is not done here, since it works on steps."""
+        random = np.random.default_rng(seed)
+        cohort = labelled.cohort
         rows = cohort.measurements
-        gone = random.random(len(rows)) < self.dropped
+        dropped = random.random(len(rows)) < self.dropped
         if self.gaps is not None:
-            label, value = np.zeros(len(cohort.stays)), labels.value
-            np.maximum.at(
-                label, labels.stay, value.argmax(1) if material.task.exclusive else value[:, 0]
+            dropped |= informative_gaps(
+                _stay_classes(labelled), rows.stay, rows.sensor, self.gaps, seed
             )
-            gone |= informative_gaps(label, rows.stay, rows.sensor, self.gaps, seed)
-        rows = rows[~gone | (rows.sensor >= len(cohort.schema.series))]
+        is_static = rows.sensor >= len(cohort.schema.series)
+        cohort = dataclasses.replace(cohort, measurements=rows[is_static | ~dropped])
 
-        patient, training = cohort.stays.patient[labels.stay], labels.split == Split.TRAIN
-        names, owner = np.unique(patient[training], return_inverse=True)
+        labels = labelled.labels
+        training = labels.split == Split.TRAIN
+        names, patient = np.unique(cohort.stays.patient[labels.stay[training]], return_inverse=True)
         kept = ~training
-        kept[training] = random.permutation(len(names))[owner] < round(self.patients * len(names))
-        cohort = dataclasses.replace(cohort, measurements=rows)
-        return dataclasses.replace(material, cohort=cohort, labels=labels[kept])
+        kept[training] = random.permutation(len(names))[patient] < round(self.patients * len(names))
+        return dataclasses.replace(labelled, cohort=cohort, labels=labels[kept])
 
 
-NONE = Change()
+NO_CHANGE = Change()
+
+
+def _stay_classes(labelled: LabelledCohort) -> np.ndarray:
+    """The highest class among each stay's labels."""
+    labels = labelled.labels
+    classes = np.zeros(len(labelled.cohort.stays))
+    np.maximum.at(classes, labels.stay, labelled.task.outcome_kind.class_of(labels.value))
+    return classes
 
 
 def imputed(steps: Steps, how: Imputation, mean: np.ndarray) -> Steps:
-    """Every sensor at every step. Where a stay offers no reading to use, it is the `mean` [S]."""
-    count, stay = len(steps.time), steps.stay_of_step
-    number, first, stop = np.arange(count), steps.stay_bounds[stay], steps.stay_bounds[stay + 1]
-    values, mask, scatter = steps.dense(number, len(mean))
-    for column, measured, usual in zip(values.T, mask.T, mean, strict=True):
-        before = np.maximum.accumulate(np.where(measured, number, -1))
-        guess = np.where((before >= first) & (how != "mean"), column[before], np.nan)
-        if how == "interpolation":
-            after = np.minimum.accumulate(np.where(measured, number, count)[::-1])[::-1]
-            coming, after = after < stop, after.clip(max=count - 1)
-            through = (steps.time - steps.time[before]) / (
-                steps.time[after] - steps.time[before]
-            ).clip(1)
-            line = np.where(
-                before >= first, guess + through * (column[after] - guess), column[after]
-            )
-            guess = np.where(coming, line, guess)
-        column[~measured] = np.where(np.isnan(guess), usual, guess)[~measured]
-    return dataclasses.replace(
-        steps,
-        step_bounds=offsets(np.full(count, len(mean))),
-        sensor=np.tile(np.arange(len(mean), dtype=np.int32), count),
-        value=values.ravel(),
-        scatter=scatter.ravel(),
-    )
+    """Give every sensor a value at every step.
+
+    Where a stay offers no reading to use, that is the sensor's `mean`.
+    """
+    values, mask, scatter = steps.dense(np.arange(len(steps.time)), len(mean))
+    for column, measured, sensor_mean in zip(values.T, mask.T, mean, strict=True):
+        if how != "mean":
+            column[~measured] = _from_neighbours(steps, column, measured, how)[~measured]
+        column[np.isnan(column)] = sensor_mean
+    return steps.with_every_sensor(values, scatter)
+
+
+def _from_neighbours(
+    steps: Steps, value: np.ndarray, measured: np.ndarray, how: Imputation
+) -> np.ndarray:
+    """Guess one sensor's value at each step from its readings in the same stay, or NaN."""
+    number = np.arange(len(value))
+    stay = steps.stay_of_step
+    before = np.maximum.accumulate(np.where(measured, number, NOWHERE))
+    before[before < steps.stay_bounds[stay]] = NOWHERE
+    earlier = take_or(value, before, np.nan)
+    if how == "forward":
+        return earlier
+
+    after = np.minimum.accumulate(np.where(measured, number, len(value))[::-1])[::-1]
+    after[after >= steps.stay_bounds[stay + 1]] = NOWHERE
+    later = take_or(value, after, np.nan)
+    start = take_or(steps.time, before, 0)
+    share = (steps.time - start) / (take_or(steps.time, after, 0) - start).clip(1)
+    on_line = earlier + share * (later - earlier)
+    return np.select([np.isnan(earlier), np.isnan(later)], [later, earlier], on_line)

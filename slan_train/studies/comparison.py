@@ -5,13 +5,14 @@ from collections.abc import Collection
 from importlib.resources import files
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slan_runtime import SlanError
 from slan_runtime.datasets.physionet2012 import PhysioNet2012
 from slan_runtime.ingest_report import listing
 
-from ..data.dataset import Inapplicable
+from ..data.dataset import Dataset, Inapplicable
 from .catalogue import STUDIES, Study
 from .findings import Findings
 from .trials import Trials
@@ -21,42 +22,58 @@ _PUBLISHED = tomllib.loads((files(__package__) / "published.toml").read_text("ut
 
 
 def compare_variants(name: str, trials: Trials, only: Collection[str]) -> Findings:
-    """Each figure's mean and deviation over the seeds, on the test split if there is one."""
-    study, dataset, rows, notes = STUDIES[name], trials.dataset, [], []
-    if unknown := set(only) - (names := {variant.name: 0 for variant in study.variants}).keys():
+    """Tabulate each figure's mean and deviation over the seeds, on the test split if there is one.
+
+    If `only` is not empty, just the variants that it names are run.
+    """
+    study = STUDIES[name]
+    dataset = trials.dataset
+    names = dict.fromkeys(variant.name for variant in study.variants)
+    if unknown := set(only) - names.keys():
         raise SlanError(f"{name} has no variant {min(unknown)!r}; it has: {listing(names, 20)}.")
-    split = list(dataset.held_out)[-1]
+    split = "test" if dataset.test else "validation"
+    rows = []
+    left_out = []
     for variant in study.variants:
         if only and variant.name not in only:
             continue
         try:
             results = pd.DataFrame([result.figures[split] for result in trials.run(variant)])
         except Inapplicable:
-            notes.append(f"{variant} is left out: it cannot follow labels that change.")
+            left_out.append(f"{variant} is left out: it cannot follow labels that change.")
             continue
         row = {"variant": variant.name} | ({study.axis: variant.level} if study.axis else {})
         for figure in results.columns.intersection(list(_FIGURES)):
             row |= {figure: results[figure].mean(), f"{figure}_sd": results[figure].std()}
         rows.append(row)
     if not rows:
-        raise SlanError(" ".join(notes))
+        raise SlanError(" ".join(left_out))
+
     table = pd.DataFrame(rows)
-    as_published = (dataset.credit, dataset.task.outcome, dataset.task.window) == (
-        PhysioNet2012.CREDIT,
-        next(iter(PhysioNet2012.TASKS)),
-        48,
-    )
-    if as_published and name in _PUBLISHED:
-        quoted = pd.DataFrame(_PUBLISHED[name], ["paper_auroc", "paper_auprc"]).T / 100
-        order = [*dict.fromkeys([*table["variant"], *([] if only else quoted.index)])]
-        table = pd.concat([table.set_index("variant"), quoted], axis=1).loc[order]
-        table = table.reset_index(names="variant")
-    notes.insert(
-        0,
+    if name in _PUBLISHED and _is_published_task(dataset):
+        table = _beside_published(table, name, add_variants=not only)
+    summary = (
         f"{dataset.task.outcome}, on the {split} split: means and standard deviations over "
-        f"{len(trials.seeds)} seed(s).",
+        f"{len(trials.seeds)} seed(s)."
     )
-    return Findings(study.question, notes, table, _plot(study, table))
+    return Findings(study.question, [summary, *left_out], table, _plot(study, table))
+
+
+def _is_published_task(dataset: Dataset) -> bool:
+    """Whether this is the paper's task: death in PhysioNet 2012, from the first 48 hours."""
+    death, *_ = PhysioNet2012.TASKS
+    task = dataset.task
+    return dataset.credit == PhysioNet2012.CREDIT and task.outcome == death and task.window == 48
+
+
+def _beside_published(table: pd.DataFrame, study: str, *, add_variants: bool) -> pd.DataFrame:
+    """Add the paper's figures and, if asked, rows for the variants that only the paper has."""
+    published = pd.DataFrame(_PUBLISHED[study], ["paper_auroc", "paper_auprc"]).T / 100
+    variants = list(table["variant"])
+    if add_variants:
+        variants += [name for name in published.index if name not in variants]
+    joined = pd.concat([table.set_index("variant"), published], axis=1)
+    return joined.loc[variants].reset_index(names="variant")
 
 
 def _plot(study: Study, table: pd.DataFrame) -> Figure:
@@ -66,18 +83,26 @@ def _plot(study: Study, table: pd.DataFrame) -> Figure:
     panels = plot.subplots(1, len(shown), sharey=not study.axis)
     for figure, panel in zip(shown, panels, strict=True):
         if study.axis:
-            for (name, own), marker in zip(
-                table.groupby("variant", sort=False), "osD^v", strict=False
-            ):
-                errors = own[f"{figure}_sd"].fillna(0)
-                panel.errorbar(own[study.axis], own[figure], errors, marker=marker, label=name)
-            panel.set(xlabel=study.axis, ylabel=_FIGURES[figure], xticks=table[study.axis].unique())
+            _draw_lines(panel, table, figure, study.axis)
         else:
-            errors = table[f"{figure}_sd"].fillna(0)
-            panel.errorbar(table[figure], table["variant"], xerr=errors, fmt="o", label="measured")
-            if f"paper_{figure}" in table:
-                panel.plot(table[f"paper_{figure}"], table["variant"], "x", label="published")
-            panel.set(xlabel=_FIGURES[figure], ylim=(len(table) - 0.5, -0.5))
+            _draw_points(panel, table, figure)
         panel.grid(alpha=0.3)
     plot.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return plot
+
+
+def _draw_lines(panel: Axes, table: pd.DataFrame, figure: str, axis: str) -> None:
+    """A line for each variant, along the study's axis."""
+    for (name, rows), marker in zip(table.groupby("variant", sort=False), "osD^v", strict=False):
+        errors = rows[f"{figure}_sd"].fillna(0)
+        panel.errorbar(rows[axis], rows[figure], errors, marker=marker, label=name)
+    panel.set(xlabel=axis, ylabel=_FIGURES[figure], xticks=table[axis].unique())
+
+
+def _draw_points(panel: Axes, table: pd.DataFrame, figure: str) -> None:
+    """A point for each variant, with the paper's beside it where there is one."""
+    errors = table[f"{figure}_sd"].fillna(0)
+    panel.errorbar(table[figure], table["variant"], xerr=errors, fmt="o", label="measured")
+    if f"paper_{figure}" in table:
+        panel.plot(table[f"paper_{figure}"], table["variant"], "x", label="published")
+    panel.set(xlabel=_FIGURES[figure], ylim=(len(table) - 0.5, -0.5))

@@ -14,13 +14,15 @@ from slan_runtime.reports.text import inert
 
 
 def logarithmic(panel: Axes, label: str) -> None:
-    """For the x axis, with plain numbers, since mathematical text is off."""
+    """Make the x axis logarithmic, with plain numbers, since mathematical text is off."""
     panel.set(xscale="log", xlabel=label)
     panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
 
 
 @dataclass(frozen=True)
 class Findings:
+    """A study's answer to its question."""
+
     question: str
     notes: list[str]
     table: pd.DataFrame
@@ -30,7 +32,9 @@ class Findings:
     """Settings that the study recommends."""
 
     def save(self, folder: Path, name: str) -> list[Path]:
-        picture, first = io.BytesIO(), self.table.columns[0]
+        """Write the table, the plot and any settings, and return their paths."""
+        picture = io.BytesIO()
+        first = self.table.columns[0]
         self.plot.suptitle(
             "\n".join([self.question, textwrap.shorten(self.notes[0], 110)]), size=10
         )

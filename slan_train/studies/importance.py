@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from slan_runtime.arrays import run_starts
 from slan_runtime.evaluation.drift import days_covered
 from slan_runtime.timeline.steps import build_steps
 
@@ -17,16 +16,15 @@ _NAMED = 40
 
 
 def importance(trials: Trials) -> Findings:
+    """Set each sensor's attention beside how often it is measured, and what its gaps tell."""
     dataset = trials.dataset
     attention, relative = np.mean([result.attention for result in trials.run(_ATTENTION)], 0).T
-    steps, sensors = build_steps(dataset.readings, dataset.stays, dataset.schema, 0), len(attention)
+    sensors = len(dataset.schema.series)
+    steps = build_steps(dataset.readings, dataset.stays, dataset.schema, resolution=0)
     count = np.zeros((dataset.stays, sensors))
     np.add.at(count, (steps.stay_of_row, steps.sensor), 1)
     missing = pd.DataFrame(1 - count / steps.lengths.clip(1)[:, None])
-    value = np.maximum.reduceat(
-        dataset.examples.value, np.flatnonzero(run_starts(dataset.examples.stay))
-    )
-    label = pd.Series(value.argmax(1) if dataset.task.exclusive else value[:, 0])
+    label = pd.Series(dataset.stay_classes())
     table = pd.DataFrame(
         {
             "sensor": dataset.schema.names[:sensors],

@@ -8,7 +8,7 @@ import matplotlib
 from slan_runtime import SlanError
 
 from ..fitting.distributed import join_team
-from ..fitting.train import Progress
+from ..fitting.trainer import Progress
 from ..settings import Settings
 from .comparison import compare_variants
 from .findings import Findings
@@ -28,19 +28,21 @@ def run_study(
     attempts: int = 20,
     device: str = "auto",
 ) -> Findings:
-    """`only` names some of a comparison's variants, and `attempts` is the length of a search."""
+    """Run a study, and write its table and plot to `folder`.
+
+    `only` names some of a comparison's variants, and `attempts` is the length of a search.
+    """
     # A sensor's name is text, even if it has a dollar sign.
-    with join_team(device) as team, matplotlib.rc_context({"text.parse_math": False}):
-        if team.size > 1:
+    with join_team(device) as processes, matplotlib.rc_context({"text.parse_math": False}):
+        if processes.count > 1:
             raise SlanError("A study runs in one process; start one for each --only instead.")
-        trials = Trials(settings, seeds, folder / "trials", progress, team)
+        trials = Trials(settings, seeds, folder / "trials", progress, processes)
         if name == "tune":
             findings = tune(trials, attempts)
         elif name == "importance":
             findings = importance(trials)
         else:
             findings = compare_variants(name, trials, only)
-        progress.note(
-            f"Wrote {', '.join(map(str, findings.save(folder, '-'.join([name, *only]))))}."
-        )
+        files = findings.save(folder, "-".join([name, *only]))
+        progress.note(f"Wrote {', '.join(map(str, files))}.")
     return findings

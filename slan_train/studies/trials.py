@@ -1,6 +1,6 @@
-"""The runner that all studies share: one variant and one seed, trained once and then remembered."""
+"""What all studies share. A *trial* is one variant with one seed: trained once, then remembered."""
 
-import dataclasses
+import functools
 import hashlib
 import time
 from collections.abc import Callable, Mapping
@@ -13,33 +13,37 @@ import msgspec
 import numpy as np
 
 from slan_runtime.atomic import write_atomically
+from slan_runtime.clock import milliseconds
 from slan_runtime.evaluation.drift import samples
 from slan_runtime.ingest_report import IngestReport
-from slan_runtime.timeline.steps import Steps
+from slan_runtime.timeline.steps import Steps, build_steps
 
 from ..baselines.classical import fit_classical
-from ..data.dataset import Dataset, HeldOut, make_dataset
-from ..data.labelled_cohort import read_material
-from ..fitting.batches import Epochs
-from ..fitting.distributed import Team
+from ..data.dataset import Dataset, digest_of, make_dataset
+from ..data.labelled_cohort import read_labelled_cohort
+from ..fitting.batches import FillGaps, unfilled
+from ..fitting.distributed import Processes
 from ..fitting.finalize import judge
-from ..fitting.loop import Fit
-from ..fitting.train import Progress, checked_dataset, new_predictor
-from ..scans.scan import predict
+from ..fitting.train import checked_dataset
+from ..fitting.trainer import Progress, Silent, Trainer
 from ..settings import Settings, Sources
-from .attention import attention_by_sensor
-from .changes import NONE, Change, imputed
+from .attention import SensorAttention, attention_by_sensor
+from .changes import NO_CHANGE, Change, Imputation, imputed
 
 Tables = Mapping[str, Mapping[str, Any]]
+"""Settings as slan.toml has them: by table, and then by name."""
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One of the things that a study compares."""
+
     name: str
     level: float | None = None
+    """Its place on the study's axis, if that has one."""
     tables: Tables = field(default_factory=dict)
-    """Settings over the user's."""
-    change: Change = NONE
+    """Settings that override the user's."""
+    change: Change = NO_CHANGE
     classical: str = ""
     """One of `CLASSICAL`, in place of a network."""
 
@@ -47,16 +51,21 @@ class Variant:
         return self.name if self.level is None else f"{self.name} at {self.level:g}"
 
 
-class Result(msgspec.Struct, frozen=True):
+class TrialResult(msgspec.Struct, frozen=True):
+    """What is remembered of a trial."""
+
     figures: dict[str, dict[str, float]]
     """Per held-out split."""
     seconds: float
-    attention: list[tuple[float, float]]
-    """For a SLAN with attention, as `attention_by_sensor` gives it."""
+    attention: list[SensorAttention]
+    """Empty, except for a SLAN with attention."""
 
 
 class Trials:
-    """A result is filed under all that it depends on, so studies in one folder share theirs."""
+    """Runs variants on one data set.
+
+    A result is filed under all that it depends on, so studies in one folder share theirs.
+    """
 
     def __init__(
         self,
@@ -64,83 +73,83 @@ class Trials:
         seeds: int,
         folder: Path,
         progress: Progress,
-        team: Team,
+        processes: Processes,
     ) -> None:
-        """`settings` gives the user's settings under a variant's tables."""
-        self._settings, self._folder, self._progress, self._team = settings, folder, progress, team
-        self._material = read_material(settings({}), report := IngestReport())
-        self.base = settings({}).settled(self._material.rolling)
-        self.dataset = checked_dataset(self._material, self.base, report, progress)
-        first = self.base.training_for(self.dataset.stays).seed
-        self.seeds = range(first, first + seeds)
-        digest = hashlib.sha256(self.dataset.digest().encode())
-        for table in (self._material.cohort.measurements, self._material.labels):
-            for column in table.columns():
-                digest.update(np.ascontiguousarray(column).data)
-        self._data = digest.hexdigest()
+        """`settings` gives the user's settings, overridden by a variant's tables."""
+        self._settings = settings
+        self._folder = folder
+        self._progress = progress
+        self._processes = processes
+        report = IngestReport()
+        self._labelled = read_labelled_cohort(settings({}), report)
+        self.base = settings({}).for_outcome(rolling=self._labelled.rolling)
+        self.dataset = checked_dataset(self._labelled, self.base, report, progress)
+        first_seed = self.base.training_for(self.dataset.stays).seed
+        self.seeds = range(first_seed, first_seed + seeds)
+        tables = [self._labelled.cohort.measurements, self._labelled.labels]
+        self._data_digest = digest_of(self.dataset.digest().encode(), tables)
 
-    def run(self, variant: Variant) -> list[Result]:
+    def run(self, variant: Variant) -> list[TrialResult]:
+        """Train a variant with each seed, unless that has been done before."""
         return [self._remembered(variant, seed) for seed in self.seeds]
 
-    def _remembered(self, variant: Variant, seed: int) -> Result:
+    def _remembered(self, variant: Variant, seed: int) -> TrialResult:
         tables = {name: dict(table) for name, table in variant.tables.items()}
         tables.setdefault("training", {})["seed"] = seed
         if variant.classical:
-            tables["training"] |= {"last_hour_share": 1, "monitored": 0}
-        settings = self._settings(tables).settled(self.dataset.rolling)
-        anywhere = msgspec.structs.replace(settings, sources=Sources())
-        key = [version("slan"), self._data, anywhere, variant.change, variant.classical]
-        text = msgspec.json.encode(key, order="sorted")
-        file = self._folder / f"{hashlib.sha256(text).hexdigest()[:20]}.json"
+            tables["training"]["last_hour_share"] = 1
+        settings = self._settings(tables).for_outcome(rolling=self.dataset.rolling)
+        file = self._file_for(variant, settings)
         if not file.exists():
-            write_atomically(file, msgspec.json.encode(self._trial(variant, settings, seed)))
-        result = msgspec.json.decode(file.read_bytes(), type=Result)
-        line = "{}, seed {}: validation AUROC {auroc:.4f}, AUPRC {auprc:.4f}, in {:.0f} s."
+            write_atomically(file, msgspec.json.encode(self._train(variant, settings, seed)))
+        result = msgspec.json.decode(file.read_bytes(), type=TrialResult)
+        figures = result.figures["validation"]
         self._progress.note(
-            line.format(variant, seed, result.seconds, **result.figures["validation"])
+            f"{variant}, seed {seed}: validation AUROC {figures['auroc']:.4f}, "
+            f"AUPRC {figures['auprc']:.4f}, in {result.seconds:.0f} s."
         )
         return result
 
-    def _trial(self, variant: Variant, settings: Settings, seed: int) -> Result:
-        start, attention = time.perf_counter(), []
-        dataset = make_dataset(variant.change.apply(self._material, seed), settings)
-        training = settings.training_for(dataset.stays)
-        epochs = Epochs(dataset, training)
+    def _file_for(self, variant: Variant, settings: Settings) -> Path:
+        without_paths = msgspec.structs.replace(settings, sources=Sources())
+        key = [version("slan"), self._data_digest, without_paths, variant.change, variant.classical]
+        digest = hashlib.sha256(msgspec.json.encode(key, order="sorted")).hexdigest()
+        return self._folder / f"{digest[:20]}.json"
+
+    def _train(self, variant: Variant, settings: Settings, seed: int) -> TrialResult:
+        start = time.perf_counter()
+        dataset = make_dataset(variant.change.apply(self._labelled, seed), settings)
+        attention = []
         if variant.classical:
-            logits = fit_classical(variant.classical, dataset, epochs.charts.plain, seed)
+            logits_of = fit_classical(variant.classical, dataset, _training_steps(dataset), seed)
+            logits = {name: logits_of(part) for name, part in dataset.held_out.items()}
+            as_trained = False
         else:
-            # The scaling comes from what was measured, whatever is then filled in.
-            model = new_predictor(dataset, epochs.charts.plain, settings).to(self._team.device)
-            if how := variant.change.imputation:
-                values = samples(epochs.charts.plain, model.sensors)[: model.sensors]
-                mean = np.array([own.mean() if len(own) else 0 for own in values])
-                epochs.refill = lambda steps: imputed(steps, how, mean)
-                dataset = _refilled(dataset, epochs.refill)
-            for member in range(len(model.members)):
-                fit = Fit(model, member, dataset, training, epochs, self._team)
-                while not fit.finished:
-                    fit.epoch()
+            fill_gaps = _imputation(variant.change.imputation, dataset)
+            trainer = Trainer(dataset, settings, self._processes, fill_gaps)
+            trainer.fit(Silent())
+            logits = {name: part.logits(trainer.predict) for name, part in dataset.held_out.items()}
+            as_trained = not trainer.training.oversample
+            if settings.model.arch == "slan" and settings.model.aggregation == "attention":
+                steps = dataset.validation_sample.snapshots.steps
+                attention = attention_by_sensor(trainer.model.cpu(), steps)
 
-            def logits(part: HeldOut) -> np.ndarray:
-                return predict(model, model.members, part.snapshots)
-
-        found = {name: logits(part) for name, part in dataset.held_out.items()}
-        as_trained = not (training.oversample or variant.classical)
-        calibration, figures = judge(dataset, found, as_trained=as_trained)
-        if not all(calibration.scale):  # which leaves no ranking to measure
+        calibration, figures = judge(dataset, logits, as_trained=as_trained)
+        if not all(calibration.scale):  # A flat calibration leaves no ranking to measure.
             for name, part in dataset.held_out.items():
-                figures[name] |= part.headline(found[name], dataset.task)
-        if not variant.classical and (settings.model.arch, settings.model.aggregation) == (
-            "slan",
-            "attention",
-        ):
-            attention = attention_by_sensor(model.cpu(), dataset.validation.snapshots.steps)
-        return Result(figures, time.perf_counter() - start, attention)
+                figures[name] |= part.ranking(logits[name], dataset.task)
+        return TrialResult(figures, time.perf_counter() - start, attention)
 
 
-def _refilled(dataset: Dataset, refill: Callable[[Steps], Steps]) -> Dataset:
-    parts: dict[str, Any] = {}
-    for name, part in dataset.held_out.items():
-        snapshots = dataclasses.replace(part.snapshots, steps=refill(part.snapshots.steps))
-        parts[name] = dataclasses.replace(part, snapshots=snapshots)
-    return dataclasses.replace(dataset, **parts)
+def _training_steps(dataset: Dataset) -> Steps:
+    step_length = milliseconds(dataset.resolution)
+    return build_steps(dataset.readings, dataset.stays, dataset.schema, step_length)
+
+
+def _imputation(how: Imputation | None, dataset: Dataset) -> FillGaps:
+    if how is None:
+        return unfilled
+    sensors = len(dataset.schema.series)
+    measured = samples(_training_steps(dataset), sensors)[:sensors]
+    mean = np.array([values.mean() if len(values) else 0 for values in measured])
+    return functools.partial(imputed, how=how, mean=mean)

@@ -13,7 +13,8 @@ import slan_runtime
 from slan_runtime.evaluation import metrics
 from slan_runtime.evaluation.calibration import calibrate
 from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
-from slan_runtime.outcomes.task import Examples, Task
+from slan_runtime.outcomes.labels import Examples
+from slan_runtime.outcomes.task import Task
 from slan_runtime.simulator.cohort import simulate
 
 
@@ -172,3 +173,29 @@ def test_calibrate_mends_the_risks_in_a_new_file_that_still_verifies(
     assert slan_runtime.load(new).card.calibration.alerts != run.card.calibration.alerts
     assert slan("verify", new, "--run", run.folder).code == 0
     assert "exists already" in slan("calibrate", *arguments(other_site, new), "--out", new).err
+
+
+def test_a_stay_whose_only_early_reading_was_withdrawn_gets_nobodys_risk(tmp_path):
+    measurements, labels = simulate(40, seed=2)
+    measurements = measurements.assign(status="final", available=measurements["time"])
+    withdrawn = pd.DataFrame(
+        {
+            "patient": "W",
+            "time": [1, 1, 30, 47],
+            "sensor": "HR",
+            "value": [80, 80, 85, 90],
+            "status": ["final", "entered-in-error", "final", "final"],
+            "available": [1, 2, 30, 47],
+        }
+    )
+    labels_with = pd.concat([labels, labels[:1].assign(patient="W", death=1)])
+    without = evaluated(save(tmp_path / "a", measurements, labels), "physionet2012")
+    result = evaluated(
+        save(tmp_path / "b", pd.concat([measurements, withdrawn]), labels_with), "physionet2012"
+    )
+    assert result["excluded"]["no reading stood at that hour"] == 3
+    *early, last = result["by_hour"]
+    assert last["stays"] == 41
+    for row, expected in zip(early, without["by_hour"], strict=False):
+        assert row["stays"] == 40
+        assert row["mean_risk"] == pytest.approx(expected["mean_risk"], abs=1e-6)

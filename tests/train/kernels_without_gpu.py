@@ -23,10 +23,10 @@ def interpret():
     assert np.diff(steps.step_bounds).max() > cuda.TUNING["R"]
     assert np.diff(sparse.step_bounds).min() == 0
     for aggregation in ("mean", "max", "attention"):
-        for own, room in ((steps, int), (sparse, next_size)):
+        for stays, room in ((steps, int), (sparse, next_size)):
             model = random_predictor(11, aggregation, hidden=12)
             assert_matches_cell(
-                FusedScan(cuda), model, own, np.arange(0, len(own.time), 2), room=room
+                FusedScan(cuda), model, stays, np.arange(0, len(stays.time), 2), room=room
             )
 
 

@@ -14,7 +14,8 @@ from slan_runtime.evaluation.by_event import Events
 from slan_runtime.evaluation.news2 import News2
 from slan_runtime.evaluation.thresholds import Hourly, choose_alerts
 from slan_runtime.ingest_report import IngestReport
-from slan_runtime.outcomes.task import Examples, Task
+from slan_runtime.outcomes.labels import Examples
+from slan_runtime.outcomes.task import Task
 from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.simulator.cohort import simulate
@@ -67,7 +68,7 @@ def test_events_are_caught_in_their_last_hours_and_false_hours_are_the_others_st
     alerted = np.choose(
         stay, [(hour == 5) | (hour >= 60), (hour >= 20) & (hour < 48), (hour > 10) & (hour <= 14)]
     )
-    assert events.judge(alerted, events.hours, alerted) == {
+    assert events.alert_figures(alerted, events.hours, alerted) == {
         "events": 2,
         "caught": 1,
         "lead_hours": [20.5] * 3,

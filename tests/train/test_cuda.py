@@ -90,8 +90,8 @@ def test_every_tensor_follows_the_models_device(arch):
     expected = logits_and_gradients(model)
     with torch.device("meta"):
         torch.testing.assert_close(logits_and_gradients(model), expected)
-    held = [own for part in model.to("meta").modules() for own in vars(part).values()]
-    assert not [own for own in held if isinstance(own, torch.Tensor)]
+    held = [value for part in model.to("meta").modules() for value in vars(part).values()]
+    assert not [value for value in held if isinstance(value, torch.Tensor)]
 
 
 def test_two_processes_train_the_model_that_one_does(cohort, tmp_path):

@@ -28,17 +28,19 @@ def deltas(times, measured):
 
 def transcription(cell, variant, times, series):
     """The hidden state after each step, for a series whose empirical mean is zero."""
-    own = {name: parameter.detach().numpy() for name, parameter in cell.named_parameters()}
-    w_r, w_z, w = np.split(own["inputs.weight"], 3)
-    b_r, b_z, b = np.split(own["inputs.bias"], 3)
-    (u_r, u_z), u = np.split(own["gates"].T, 2), own["candidate"].T
+    weights = {name: parameter.detach().numpy() for name, parameter in cell.named_parameters()}
+    w_r, w_z, w = np.split(weights["inputs.weight"], 3)
+    b_r, b_z, b = np.split(weights["inputs.bias"], 3)
+    (u_r, u_z), u = np.split(weights["gates"].T, 2), weights["candidate"].T
     mean = np.zeros(series.shape[1])
     h, previous, states = np.zeros(cell.hidden), mean, []
     for x, delta in zip(series, deltas(times, ~np.isnan(series)), strict=True):
         m = ~np.isnan(x)
         if variant == "gru-d":
-            gamma_x = np.exp(-np.maximum(0, own["input_decay"][0] * delta + own["input_decay"][1]))
-            w_gamma, b_gamma = own["hidden_decay.weight"] / 48, own["hidden_decay.bias"]
+            gamma_x = np.exp(
+                -np.maximum(0, weights["input_decay"][0] * delta + weights["input_decay"][1])
+            )
+            w_gamma, b_gamma = weights["hidden_decay.weight"] / 48, weights["hidden_decay.bias"]
             h = np.exp(-np.maximum(0, w_gamma @ delta + b_gamma)) * h
             given = [*np.where(m, x, gamma_x * previous + (1 - gamma_x) * mean), *m]
         else:

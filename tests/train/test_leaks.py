@@ -10,7 +10,10 @@ from support.training import SMALL, Quiet, dataset_of, train_run
 
 from slan_export.export import export
 from slan_runtime import SlanError
+from slan_runtime.clock import HOUR
 from slan_runtime.simulator.cohort import simulate
+from slan_train.fitting.batches import Epochs
+from slan_train.settings import make_settings
 
 
 @pytest.fixture(scope="module")
@@ -82,9 +85,15 @@ def test_a_result_enters_training_when_it_became_available(tables, tmp_path):
     dataset = dataset_of(
         save(tmp_path, measurements.assign(available=measurements["time"] + 30 * late), labels)
     )
-    hours = (
-        dataset.readings.time[dataset.readings.sensor == dataset.schema.find("Lactate")[0]] / 3.6e6
-    )
+    lactate = dataset.schema.names.index("Lactate")
+    epochs = Epochs(dataset, make_settings("bedside").training_for(dataset.stays))
+    drawn = epochs.draw_examples(np.random.default_rng(0))
+    steps = drawn.snapshots.steps
+    first_lactate = np.full(len(steps), len(steps.time))
+    rows = steps.sensor == lactate
+    np.minimum.at(first_lactate, steps.stay_of_row[rows], steps.step_of_row[rows])
+    has_seen = first_lactate[steps.stay_of_step[drawn.snapshots.step]] <= drawn.snapshots.step
+    hours = dataset.examples.time[drawn.example[has_seen]] / HOUR
     assert 30 <= hours.min() <= hours.max() <= 48
 
 

@@ -1,5 +1,6 @@
 """Each packed scan against stepping the torch cell, which defines it."""
 
+import copy
 import dataclasses
 
 import numba
@@ -8,14 +9,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.scans import AGGREGATIONS, CPU, assert_matches_cell
+from support.scans import AGGREGATIONS, CPU, assert_matches_cell, stepped
 from support.training import ORDERED, random_predictor, random_steps
 
+from slan_runtime.timeline.forks import Moments
+from slan_runtime.timeline.snapshots import Snapshots, latest_step
 from slan_train.scans import cpu
 from slan_train.scans.fused import FusedScan
 from slan_train.scans.masked import MaskedScan
 from slan_train.scans.packing import next_size, pack
-from slan_train.scans.scan import logits
+from slan_train.scans.scan import logits, predict
 
 
 @pytest.mark.parametrize("aggregation", AGGREGATIONS)
@@ -80,3 +83,20 @@ def test_the_number_of_threads_changes_no_bit():
         logits(model, model.members[0], batch, FusedScan(cpu)).sum().backward()
         results.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
     assert torch.equal(*results)
+
+
+def test_a_moment_before_a_stays_first_step_cannot_be_predicted():
+    model = random_predictor()
+    steps = random_steps([4, 6])
+    step = latest_step(steps, Moments(np.array([0, 1]), np.array([steps.time[3], 0])))
+    with pytest.raises(ValueError, match="no step"):
+        predict(model, model.members, Snapshots(steps, step))
+
+
+def test_predictions_come_in_the_order_of_the_snapshots():
+    model = random_predictor()
+    steps = random_steps([4, 6, 3])
+    step = np.array([12, 2, 12, 5])
+    expected = stepped(copy.deepcopy(model).double(), steps)[step].detach()
+    found = predict(model, model.members, Snapshots(steps, step))
+    np.testing.assert_allclose(found, expected, atol=2e-5)

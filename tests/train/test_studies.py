@@ -16,7 +16,7 @@ from slan_runtime.simulator.cohort import simulate
 from slan_runtime.timeline.snapshots import Snapshots
 from slan_runtime.timeline.steps import Steps
 from slan_train.baselines.summaries import summaries
-from slan_train.data.labelled_cohort import read_material
+from slan_train.data.labelled_cohort import read_labelled_cohort
 from slan_train.model.encoders import ENCODERS
 from slan_train.scans.scan import predict
 from slan_train.settings import make_settings
@@ -44,7 +44,8 @@ def study(folder, name, *more):
         "study", name, *data, "--config", folder / "small.toml", "--out", folder / "out", *more
     )
     assert outcome.code == 0, outcome.err
-    name += f"-{more[-1]}" * ("--only" in more)
+    if "--only" in more:
+        name += f"-{more[-1]}"
     assert "<svg" in (folder / "out" / f"{name}.svg").read_text()
     return pd.read_csv(folder / "out" / f"{name}.csv")
 
@@ -83,8 +84,14 @@ def test_a_study_resumes_and_gives_what_train_gives(folder, monkeypatch, tmp_pat
         f"Test, 30 stays at hour 48: AUROC {one['auroc'][0]:.4f}"
         in slan("train", *data, "--out", tmp_path / "run").out
     )
-    seeds, trial = [], Trials._trial
-    monkeypatch.setattr(Trials, "_trial", lambda *given: seeds.append(given[-1]) or trial(*given))
+    seeds = []
+    train = Trials._train
+
+    def recording(trials, variant, settings, seed):
+        seeds.append(seed)
+        return train(trials, variant, settings, seed)
+
+    monkeypatch.setattr(Trials, "_train", recording)
     assert study(folder, "head", "--seeds", 2, "--only", "both")["auroc_sd"][0] > 0
     assert seeds == [2025]
 
@@ -104,8 +111,8 @@ def test_tuning_writes_the_settings_that_were_best_on_validation(folder, monkeyp
 
 def test_attention_weights_of_a_step_add_up_to_one():
     steps = random_steps([9, 30, 4], density=0.5)
-    own, _ = np.array(attention_by_sensor(random_predictor(5, "attention"), steps)).T
-    assert own @ np.bincount(steps.sensor) == pytest.approx(
+    weight, _ = np.array(attention_by_sensor(random_predictor(5, "attention"), steps)).T
+    assert weight @ np.bincount(steps.sensor) == pytest.approx(
         np.count_nonzero(np.diff(steps.step_bounds)), rel=1e-5
     )
 
@@ -133,7 +140,7 @@ def test_imputation_fills_gaps_from_the_same_stay_only(how, expected):
 
 
 def test_dropping_and_shrinking_take_their_share_and_spare_the_rest(folder):
-    whole = read_material(settings_for(folder), IngestReport())
+    whole = read_labelled_cohort(settings_for(folder), IngestReport())
     less = Change(dropped=0.75, patients=0.5).apply(whole, 0)
     before, after = (np.bincount(m.cohort.measurements.sensor) for m in (whole, less))
     assert (after[:-1].sum() / before[:-1].sum(), after[-1]) == (
@@ -151,18 +158,18 @@ def test_dropping_and_shrinking_take_their_share_and_spare_the_rest(folder):
 def test_a_summary_knows_its_stays_past_and_nothing_else():
     steps, at = random_steps([20, 25], density=0.6), 37
     values = steps.dense(np.arange(20, at + 1), 5)[0][:, 2]
-    own = values[~np.isnan(values)]
+    measured = values[~np.isnan(values)]
     age = (steps.time[at] - steps.time[20 + np.flatnonzero(~np.isnan(values))[-1]]) / HOUR
     expected = [
-        len(own),
-        own[-1],
-        own[-6:].mean(),
-        own.mean(),
-        own.std(),
-        own[-1] - own[0],
-        own[-1] - own[-2],
-        own.min(),
-        own.max(),
+        len(measured),
+        measured[-1],
+        measured[-6:].mean(),
+        measured.mean(),
+        measured.std(),
+        measured[-1] - measured[0],
+        measured[-1] - measured[-2],
+        measured.min(),
+        measured.max(),
         age,
     ]
     np.testing.assert_allclose(

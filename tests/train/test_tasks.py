@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
@@ -18,9 +19,11 @@ from slan_export.export import export
 from slan_runtime import SlanError
 from slan_runtime.evaluation import metrics
 from slan_runtime.evaluation.calibration import calibrate, calibrated
-from slan_runtime.evaluation.logistic import softmax
 from slan_runtime.ingest_report import IngestReport
-from slan_runtime.outcomes.task import Examples, Task
+from slan_runtime.outcomes.kinds import KINDS, MultiClass
+from slan_runtime.outcomes.labels import Examples
+from slan_runtime.outcomes.logistic import softmax
+from slan_runtime.outcomes.task import Task
 from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.simulator.cohort import simulate
@@ -51,7 +54,7 @@ def folders(tmp_path_factory):
         rates.groupby(["patient", np.ceil(rates["time"] / 4) * 4])["value"].mean().reset_index()
     )
     hourly["fast"] = hourly.pop("value") + random.normal(0, 15, len(hourly)) > 95
-    return [save(tmp_path_factory.mktemp("task"), rows, own) for own in (labels, hourly)]
+    return [save(tmp_path_factory.mktemp("task"), rows, each) for each in (labels, hourly)]
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +169,7 @@ def test_figures_for_classes_are_scikit_learns():
     random = np.random.default_rng(1)
     true = random.integers(4, size=300)
     risk = softmax(random.normal(size=(300, 4)) + np.eye(4)[true])
-    found = metrics.figures(np.eye(4)[true], risk, exclusive=True)
+    found = metrics.figures(np.eye(4)[true], risk, MultiClass())
     expected = {
         "auroc": reference.roc_auc_score(true, risk, multi_class="ovr"),
         "auprc": reference.average_precision_score(np.eye(4)[true], risk),
@@ -208,3 +211,18 @@ def test_more_than_two_values_are_classes(values, parts):
 def test_a_yes_or_no_label_with_stray_values_is_not_taken_for_classes(values):
     with pytest.raises(SlanError, match=r"line \d+.*not a yes-or-no label"):
         label_table(values)
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_a_kinds_two_links_agree_and_its_loss_is_their_log_loss(kind):
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(50, 3))
+    target = np.eye(3)[random.integers(3, size=50)]
+    risk = kind.link(logits)
+    np.testing.assert_allclose(kind.graph_link(torch.tensor(logits)), risk)
+    if isinstance(kind, MultiClass):
+        expected = reference.log_loss(target, risk, normalize=False)
+    else:
+        expected = reference.log_loss(target.ravel(), risk.ravel(), normalize=False)
+    tensors = map(torch.tensor, (logits, target, np.full((50, 3), 2.0)))
+    assert kind.loss(torch.nn.functional, *tensors).item() == pytest.approx(2 * expected)

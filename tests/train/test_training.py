@@ -12,15 +12,17 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import save, slan
+from support import FORMAT_1, save, slan
 from support.training import SMALL, Interrupts, Quiet, dataset_of, same, train_run, weights
 
+import slan_runtime
 from slan_runtime import SlanError
-from slan_runtime.evaluation.logistic import sigmoid
+from slan_runtime.outcomes.logistic import sigmoid
 from slan_runtime.outcomes.splits import Split, split_by_patient
 from slan_runtime.simulator.cohort import simulate
 from slan_train.fitting.schedule import Schedule
 from slan_train.fitting.train import resume
+from slan_train.model.predictor import Predictor
 from slan_train.runs import Run
 from slan_train.scans.scan import predict
 from slan_train.settings import make_settings
@@ -248,7 +250,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
 def test_the_command_shortens_openmps_spinning_before_torch_loads(tmp_path):
-    environment = {name: own for name, own in os.environ.items() if "OMP_" not in name}
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     done = subprocess.run(
         [sys.executable, "-m", "slan_cli", "train", "--resume"],
         cwd=tmp_path,
@@ -257,3 +259,29 @@ def test_the_command_shortens_openmps_spinning_before_torch_loads(tmp_path):
         text=True,
     )
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {"3000"}
+
+
+def test_a_model_file_states_enough_to_rebuild_its_network(model_file, model, run):
+    stated = json.loads(slan("info", model_file, "--format", "json").out)["architecture"]
+    assert stated == json.loads((run.folder / "settings.json").read_text())["settings"]["model"]
+    assert stated.items() >= SMALL.items()
+    rebuilt = Predictor.from_card(model.card)
+    rebuilt.load_state_dict(torch.load(run.folder / "weights.pt"))
+    first_step = next(model.session.manifest.check.steps())
+    values, mask, dt, static, _ = map(torch.tensor, first_step)
+    risk, *_ = rebuilt(values, mask, dt, static, *rebuilt.new_state(1).values())
+    assert risk.item() == pytest.approx(model.session.manifest.check.risk[0][0], abs=1e-5)
+
+
+def test_the_shipped_files_architecture_has_the_states_of_its_graph(shipped):
+    states = Predictor.from_card(shipped.card).new_state(1)
+    assert list(states) == list(shipped.session.manifest.states)
+    shapes = [state.shape for name, state in states.items() if name != "scatter"]
+    assert shapes == [state.shape for state in shipped.session.new_state(1)]
+
+
+def test_an_older_file_lacks_its_architecture_and_an_older_run_supplies_it():
+    old = slan_runtime.load(FORMAT_1 / "model.onnx", "cpu")
+    with pytest.raises(SlanError, match="too old"):
+        Predictor.from_card(old.card)
+    assert Run(FORMAT_1 / "run").card.architecture["arch"] == "slan"
