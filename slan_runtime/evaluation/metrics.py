@@ -39,18 +39,22 @@ class CurvePoint(NamedTuple):
     precision: float
 
 
-def ranking(outcome: np.ndarray, score: np.ndarray) -> dict[str, float]:
+def ranking(
+    outcome: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None
+) -> dict[str, float]:
     """Compute AUROC, AUPRC as average precision, and the best min(sensitivity, precision).
+
+    `weight` tells how many examples each stands for, if they are a sample.
 
     >>> ranking(np.array([0, 1, 0, 1]), np.array([0.1, 0.3, 0.4, 0.8]))["auroc"]
     0.75
     """
-    return _unweighted(ranking_measure(outcome, score), len(score))
+    return _once(ranking_measure(outcome, score), np.ones(len(score)) if weight is None else weight)
 
 
 def figures(outcome: np.ndarray, risk: np.ndarray, kind: OutcomeKind = BINARY) -> dict[str, float]:
     """Compute every figure by which this kind of outcome is evaluated."""
-    return _unweighted(kind.measure(outcome, risk), len(risk))
+    return _once(kind.measure(outcome, risk), np.ones(len(risk)))
 
 
 def intervals(
@@ -82,8 +86,8 @@ def _resamples(patient: np.ndarray) -> Iterator[np.ndarray]:
         yield counts.take(number, 1)
 
 
-def _unweighted(measure: Measure, examples: int) -> dict[str, float]:
-    return {name: float(value.item()) for name, value in measure(np.ones((1, examples))).items()}
+def _once(measure: Measure, weight: np.ndarray) -> dict[str, float]:
+    return {name: float(value.item()) for name, value in measure(weight[None]).items()}
 
 
 def count_events(outcome: np.ndarray, stay: np.ndarray) -> int:

@@ -67,6 +67,14 @@ class OutcomeKind(ABC):
     def measure(self, outcome: np.ndarray, risk: np.ndarray) -> Measure:
         """The figures by which such risks are evaluated."""
 
+    def loss_with_auxiliary(
+        self, functional: ModuleType, outputs: int, logits: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor:
+        """The `loss` of the first `outputs` columns, plus that of yes-or-no targets after them."""
+        main = [tensor[:, :outputs] for tensor in (logits, target, weight)]
+        auxiliary = [tensor[:, outputs:] for tensor in (logits, target, weight)]
+        return self.loss(functional, *main) + BINARY.loss(functional, *auxiliary)
+
     def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
         """Scores that rank the examples on each output, from uncalibrated logits."""
         return logits
@@ -108,6 +116,12 @@ class _YesOrNo(OutcomeKind):
         self, functional: ModuleType, logits: Tensor, target: Tensor, weight: Tensor
     ) -> Tensor:
         return functional.binary_cross_entropy_with_logits(logits, target, weight, reduction="sum")
+
+    def loss_with_auxiliary(
+        self, functional: ModuleType, outputs: int, logits: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor:
+        """Every column is yes or no, so one call serves."""
+        return self.loss(functional, logits, target, weight)
 
     def fit_calibration(
         self, logits: np.ndarray, outcome: np.ndarray, weight: float, prior: Affine, penalty: float

@@ -242,8 +242,12 @@ def _held_out(
 
 def _sample(validation: HeldOut, cohort: Cohort) -> HeldOut:
     """The headline examples, with only a few per stay of those that awaited a result."""
-    headline = validation.select(validation.headline_rows)
-    awaited = cohort.awaits_result(headline.examples)
-    kept = ~awaited
-    kept[draw_per_stay(headline.examples.stay, awaited, np.random.default_rng(0)).example] = True
-    return headline.select(kept) if has_both_classes(headline.examples.value[kept]) else headline
+    examples = validation.examples
+    everyone = validation.headline_rows.astype(float)
+    awaited = np.zeros(len(examples), bool)
+    awaited[validation.headline_rows] = cohort.awaits_result(examples[validation.headline_rows])
+    drawn = draw_per_stay(examples.stay, awaited, np.random.default_rng(0))
+    stands_for = np.where(awaited, 0, everyone)
+    stands_for[drawn.example] = drawn.stands_for
+    lost_a_class = not has_both_classes(examples.value[stands_for > 0])
+    return validation.sample(everyone if lost_a_class else stands_for)

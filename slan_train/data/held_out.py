@@ -33,6 +33,8 @@ class HeldOut:
     headline_rows: np.ndarray
     """Marks the examples on which the main figures are taken."""
     utility: UtilityScore | None = None
+    stands_for: np.ndarray | None = None
+    """How many examples each represents, if these are a sample."""
 
     @functools.cached_property
     def snapshots(self) -> Snapshots:
@@ -43,15 +45,22 @@ class HeldOut:
         """Run a model on every example."""
         return predict_in_parts(self.bedside, predict)
 
-    def select(self, rows: np.ndarray) -> HeldOut:
-        """Keep only these examples, without a utility score."""
-        return HeldOut(self.examples[rows], self.bedside.select(rows), self.headline_rows[rows])
+    def sample(self, stands_for: np.ndarray) -> HeldOut:
+        """Keep the examples that stand for any, to estimate the `ranking` from."""
+        rows = stands_for > 0
+        return HeldOut(
+            self.examples[rows],
+            self.bedside.select(rows),
+            self.headline_rows[rows],
+            stands_for=stands_for[rows],
+        )
 
     def ranking(self, logits: np.ndarray, task: Task) -> dict[str, float]:
         """Measure how well the logits rank the examples, which needs no calibration."""
         rows = self.headline_rows
         scores = task.outcome_kind.ranking_scores(logits[rows])
-        return metrics.ranking(self.examples.value[rows], scores)
+        weight = None if self.stands_for is None else self.stands_for[rows]
+        return metrics.ranking(self.examples.value[rows], scores, weight)
 
     def figures(self, logits: np.ndarray, calibration: Calibration, task: Task) -> dict[str, float]:
         """Measure all that a model's card says of a split."""

@@ -5,8 +5,6 @@ import functools
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slan_runtime.outcomes.kinds import BINARY
-
 from ..model.predictor import Network, Predictor
 from ..scans.packing import Packed
 from ..scans.scan import learned_logits, scan_for, with_acuity
@@ -41,7 +39,10 @@ class Loss(nn.Module):
         batch = Packed(**fields)
         keep = None if masks is None else functools.partial(self._dropout, masks)
         learned = self._learned_logits(batch, self.scan, noise, keep)
-        loss = self._on_targets(self._with_acuity(learned, batch), target, weight)
+        logits = self._with_acuity(learned, batch)
+        loss = self._outcome_kind.loss_with_auxiliary(
+            functional, self._outputs, logits, target, weight
+        )
         if twins is None or margin is None or twin_weight is None:
             return loss
         # Without the acuity, or the network would learn that it may fall as far as that rises.
@@ -50,12 +51,3 @@ class Loss(nn.Module):
 
     def _dropout(self, masks: Tensor, rows: Tensor) -> Tensor:
         return self._dropout_masks.index_select(0, masks.index_select(0, rows % len(masks)))
-
-    def _on_targets(self, logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-        """The columns are the outcome's outputs, and then any yes-or-no auxiliary targets."""
-        if logits.shape[1] == self._outputs:
-            return self._outcome_kind.loss(functional, logits, target, weight)
-        tensors = logits, target, weight
-        main = [tensor[:, : self._outputs] for tensor in tensors]
-        auxiliary = [tensor[:, self._outputs :] for tensor in tensors]
-        return self._outcome_kind.loss(functional, *main) + BINARY.loss(functional, *auxiliary)

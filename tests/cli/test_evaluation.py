@@ -42,6 +42,15 @@ def test_figures_agree_with_scikit_learn_also_with_ties(rows):
     )
 
 
+def test_a_weighted_ranking_agrees_with_scikit_learn():
+    outcome, logit = overconfident(300)
+    weight = np.random.default_rng(1).uniform(1, 9, 300)
+    found = metrics.ranking(outcome, logit, weight)
+    auroc = sklearn.roc_auc_score(outcome, logit, sample_weight=weight)
+    auprc = sklearn.average_precision_score(outcome, logit, sample_weight=weight)
+    assert (found["auroc"], found["auprc"]) == pytest.approx((auroc, auprc))
+
+
 def overconfident(count=4000):
     """Outcomes, and logits that are twice the true ones plus one."""
     random = np.random.default_rng(0)

@@ -180,3 +180,13 @@ def test_each_example_that_awaited_a_result_gets_its_full_weight_on_average():
 
 def test_data_without_late_results_gets_one_sequence_per_stay(cohort):
     assert dataset_of(cohort).late is None
+
+
+def test_the_validation_sample_of_a_rolling_outcome_stands_for_all_examples(rows, tmp_path):
+    hours = pd.DataFrame({"time": range(1, 49)})
+    labels = rows[["patient"]].drop_duplicates().merge(hours, "cross")
+    labels["label"] = np.random.default_rng(0).random(len(labels)) < 0.2
+    dataset = dataset_of(save(tmp_path, rows, labels), **TABLES)
+    everyone = len(dataset.validation.examples)
+    assert len(dataset.validation_sample.examples) < 0.8 * everyone
+    assert dataset.validation_sample.stands_for.sum() == pytest.approx(everyone)

@@ -226,3 +226,8 @@ def test_a_kinds_two_links_agree_and_its_loss_is_their_log_loss(kind):
         expected = reference.log_loss(target.ravel(), risk.ravel(), normalize=False)
     tensors = map(torch.tensor, (logits, target, np.full((50, 3), 2.0)))
     assert kind.loss(torch.nn.functional, *tensors).item() == pytest.approx(2 * expected)
+
+    # An auxiliary target at a logit of 0 costs ln 2 for each example.
+    widened = (np.c_[logits, np.zeros(50)], np.c_[target, np.ones(50)], np.ones((50, 4)))
+    total = kind.loss_with_auxiliary(torch.nn.functional, 3, *map(torch.tensor, widened))
+    assert total.item() == pytest.approx(expected + 50 * np.log(2))
