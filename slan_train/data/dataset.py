@@ -31,7 +31,7 @@ from ..settings import Settings, TrainingSettings
 from .held_out import HeldOut
 from .inputs import with_unlearned
 from .labelled_cohort import LabelledCohort
-from .late_results import LateResults, draw_per_stay
+from .late_results import VALIDATED_PER_STAY, LateResults, draw_per_stay
 from .sampling import default_resolution
 
 
@@ -246,7 +246,7 @@ def _sample(validation: HeldOut, cohort: Cohort) -> HeldOut:
     everyone = validation.headline_rows.astype(float)
     awaited = np.zeros(len(examples), bool)
     awaited[validation.headline_rows] = cohort.awaits_result(examples[validation.headline_rows])
-    drawn = draw_per_stay(examples.stay, awaited, np.random.default_rng(0))
+    drawn = draw_per_stay(examples.stay, awaited, np.random.default_rng(0), VALIDATED_PER_STAY)
     stands_for = np.where(awaited, 0, everyone)
     stands_for[drawn.example] = drawn.stands_for
     lost_a_class = not has_both_classes(examples.value[stands_for > 0])

@@ -17,6 +17,8 @@ from slan_runtime.arrays import ranges, run_starts
 from slan_runtime.timeline.cohort import Cohort
 
 DRAWN_PER_STAY = 2
+VALIDATED_PER_STAY = 8
+"""Validation keeps one sample for all epochs, so chance does not average out and it needs more."""
 
 
 class Drawn(NamedTuple):
@@ -38,12 +40,14 @@ class LateResults:
     """Marks those examples."""
 
 
-def draw_per_stay(stay: np.ndarray, marked: np.ndarray, random: np.random.Generator) -> Drawn:
-    """Draw up to `DRAWN_PER_STAY` of each stay's marked examples, evenly spaced among them."""
+def draw_per_stay(
+    stay: np.ndarray, marked: np.ndarray, random: np.random.Generator, most: int = DRAWN_PER_STAY
+) -> Drawn:
+    """Draw up to `most` of each stay's marked examples, evenly spaced among them."""
     candidates = np.flatnonzero(marked)
     first = np.flatnonzero(run_starts(stay[candidates]))
     available = np.diff(first, append=len(candidates))
-    count = np.minimum(available, DRAWN_PER_STAY)
+    count = np.minimum(available, most)
     group = np.repeat(np.arange(len(first)), count)
     # A systematic sample, in which each of a stay's candidates has the same chance.
     rank = ranges(np.zeros_like(count), count)
