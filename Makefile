@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := train,serve,dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
 
+PUBLIC_API := $(addprefix slan_runtime/,__init__.py model.py streaming/patient.py ward/ward.py)
+
 .PHONY: demo test lint javascript install
 
 demo: install
 	$(BIN)/slan demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -p support.without_torch tests/runtime --doctest-modules $(PUBLIC_API)
+	$(BIN)/pytest --ignore tests/runtime
 
 lint: install
 	$(BIN)/ruff check .

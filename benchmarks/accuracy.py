@@ -17,10 +17,10 @@ from slan_runtime.arrays import ranges
 from slan_runtime.evaluation import metrics
 from slan_runtime.evaluation.calibration import calibrated
 from slan_runtime.outcomes.splits import Split
-from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.measurements import valid_readings
 from slan_train.baselines.classical import fit_classical
 from slan_train.fitting.batches import Epochs
-from slan_train.fitting.finalize import judge
+from slan_train.fitting.finalize import calibrate_and_measure
 from slan_train.fitting.train import Silent, load_dataset
 from slan_train.settings import make_settings
 
@@ -67,9 +67,11 @@ def classical(name, hour, labels=None):
         data={"window": hour},
     )
     dataset = load_dataset(settings, Silent())
-    steps = Epochs(dataset, settings.training_for(1)).charts.plain
+    steps = Epochs(dataset, settings.training_for(1)).augmenter.plain
     logits = fit_classical(name, dataset, steps, SEEDS[0])
-    calibration, _ = judge(dataset, {"validation": logits(dataset.validation)}, as_trained=False)
+    calibration, _ = calibrate_and_measure(
+        dataset, {"validation": logits(dataset.validation)}, as_trained=False
+    )
     outcome = dataset.test.examples.value
     risk = calibrated(logits(dataset.test), calibration, dataset.task)
     return metrics.figures(outcome, risk) | {
@@ -83,7 +85,7 @@ def charting_variants(cohort, labels):
     They are: as published, with each time moved by up to 90 s, with vital signs repeated every
     minute, and with the whole stay repeated for ten days.
     """
-    rows = resolve(cohort.measurements, cohort.schema)
+    rows = valid_readings(cohort.measurements, cohort.schema)
     rows = rows[np.isin(rows.stay, labels.stay[labels.split == Split.TEST])]
     plain = as_table(rows, cohort.schema).astype({"sensor": "category"})
     jitter = np.random.default_rng(0).uniform(-90, 90, len(plain)) / 3600

@@ -19,7 +19,7 @@ from slan_runtime.outcomes.splits import Split, SplitRule
 from slan_runtime.records.reader import Reader
 from slan_runtime.records.splitting import split_labels
 from slan_runtime.schema.sensors import icu_schema
-from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.measurements import valid_readings
 
 EICU = DATA.with_name("eicu-demo")
 STAYS = 200
@@ -33,7 +33,7 @@ COLLAPSES = {
 def held_out_stays(hours):
     """Return the first hours of some of PhysioNet 2012's test stays, as a user's table."""
     cohort, labels = physionet_cohort()
-    rows = resolve(cohort.measurements, cohort.schema)
+    rows = valid_readings(cohort.measurements, cohort.schema)
     chosen = labels.stay[labels.split == Split.TEST][:STAYS]
     rows = rows[np.isin(rows.stay, chosen) & (rows.time < hours * HOUR)]
     return as_table(rows, cohort.schema)

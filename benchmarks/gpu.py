@@ -12,13 +12,13 @@ from plain_torch import plain_training_step
 
 import slan_runtime
 from slan_runtime.scoring import batches
-from slan_train.fitting.distributed import join_team
+from slan_train.fitting.distributed import join_processes
 
 
 def training():
     """Time an epoch of each recipe beside plain PyTorch on the same GPU."""
     for recipe in ("paper", "bedside"):
-        with join_team("cuda") as team:
+        with join_processes("cuda") as team:
             fit, model, steps, _ = physionet_fit(recipe, team.device)
             fit.train_epoch()
             epoch = seconds(fit.train_epoch)

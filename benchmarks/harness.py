@@ -22,9 +22,10 @@ from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.timeline.steps import Steps
 from slan_train.data.dataset import Dataset
 from slan_train.fitting.batches import Epochs
-from slan_train.fitting.distributed import join_team
+from slan_train.fitting.distributed import join_processes
 from slan_train.fitting.loop import Fit
-from slan_train.fitting.train import Silent, load_dataset, new_predictor, train
+from slan_train.fitting.train import Silent, load_dataset, train
+from slan_train.fitting.trainer import new_predictor
 from slan_train.model.predictor import Predictor
 from slan_train.settings import make_settings
 
@@ -94,7 +95,7 @@ def seconds(work, repeats=3):
 
 def epoch_seconds(fit, repeats=3):
     """Time an epoch on the CPU, after one that compiles the kernels."""
-    with join_team("cpu"):
+    with join_processes("cpu"):
         fit.train_epoch()
         return seconds(fit.train_epoch, repeats)
 
@@ -140,8 +141,10 @@ def physionet_fit(recipe, device, **tables):
     dataset = load_dataset(settings, Silent())
     training = settings.training_for(dataset.stays)
     epochs = Epochs(dataset, training)
-    model = new_predictor(dataset, epochs.charts.plain, settings).to(device)
-    return Training(Fit(model, 0, dataset, training, epochs), model, epochs.charts.plain, dataset)
+    model = new_predictor(dataset, epochs.augmenter.plain, settings).to(device)
+    return Training(
+        Fit(model, 0, dataset, training, epochs), model, epochs.augmenter.plain, dataset
+    )
 
 
 def exported(recipe, **tables):

@@ -2,6 +2,7 @@
 
 python benchmarks/server.py load [--seconds 600] [--feed json|fhir|hl7]
 python benchmarks/server.py kills [--kills 50]
+python benchmarks/server.py disturbed [--rate 1000]
 
 Updates are sent on a fixed schedule, and each one's latency counts from when it was due.
 """
@@ -24,6 +25,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import uvloop
 
 VITALS = {
@@ -74,7 +76,8 @@ def encoded(feed, patient, moment, values):
 
 class Server:
     def __init__(self, folder):
-        self.folder, self.ports = Path(folder), []
+        self.folder = Path(folder)
+        self.ports = []
         for _ in range(2):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.ports.append(free.getsockname()[1])
@@ -148,15 +151,20 @@ async def fill(server, patients):
             await ask("measurements", f"[{','.join(past)}]")
 
 
-async def send(server, feeds, patients, rate, seconds, acknowledged):
-    """Calls `acknowledged` with each update's patient, time, values and latency."""
-    start, numbers = time.perf_counter(), itertools.count()
+async def send(server, feeds, patients, rate, is_over, acknowledged):
+    """Send until `is_over()`. `acknowledged` gets each one's patient, time, values and latency."""
+    start = time.perf_counter()
+    numbers = itertools.count()
 
     async def sender(feed):
         async with server.connection(mllp=feed == "hl7") as ask:
-            while (due := (number := next(numbers)) / rate) < seconds:
+            while not is_over():
+                number = next(numbers)
+                due = number / rate
                 await asyncio.sleep(start + due - time.perf_counter())
-                moment, patient, values = dt.datetime.now(dt.UTC), str(number % patients), vitals()
+                patient = str(number % patients)
+                values = vitals()
+                moment = dt.datetime.now(dt.UTC)
                 moment -= dt.timedelta(microseconds=moment.microsecond % 1000)
                 await ask(*encoded(feed, patient, moment, values))
                 acknowledged(patient, moment, values, time.perf_counter() - start - due)
@@ -175,7 +183,9 @@ async def watch(server):
 
 
 async def load(server, options):
-    latencies, memory, start = [], [], time.perf_counter()
+    latencies = []
+    memory = []
+    start = time.perf_counter()
     page = asyncio.create_task(watch(server)) if options.page else None
     sending = asyncio.create_task(
         send(
@@ -183,8 +193,8 @@ async def load(server, options):
             [options.feed],
             options.patients,
             options.rate,
-            options.seconds,
-            lambda *own: latencies.append(own[-1]),
+            lambda: time.perf_counter() - start > options.seconds,
+            lambda *update: latencies.append(update[-1]),
         )
     )
     busy = server.usage()[0]
@@ -194,12 +204,12 @@ async def load(server, options):
     taken = time.perf_counter() - start
     median, p99, worst = 1e3 * np.quantile(latencies, [0.5, 0.99, 1])
     print(
-        f"{options.feed}{', with the page open' * options.page}: {len(latencies) / taken:,.0f} "
+        f"{options.feed}{', with the page open' if options.page else ''}: {len(latencies) / taken:,.0f} "
         f"updates a second for {taken:.0f} s; "
         f"median {median:.1f} ms, p99 {p99:.1f} ms, worst {worst:.0f} ms; "
         f"{(server.usage()[0] - busy) / taken:.0%} of a core"
     )
-    print("Megabytes at each tenth:", *(f"{own:.0f}" for own in memory))
+    print("Megabytes at each tenth:", *(f"{size:.0f}" for size in memory))
     print(
         f"The store: {(server.folder / 'ward.db').stat().st_size / len(latencies):.0f} bytes "
         "an update"
@@ -212,8 +222,67 @@ async def load(server, options):
     print(f"Idle for {options.idle} s: {(server.usage()[0] - busy) / options.idle:.1%} of a core")
 
 
+def write_long_stay(path, start):
+    """Three days of a monitor's five values, once a second."""
+    seconds = np.arange(3 * 24 * 3600)
+    noise = np.random.default_rng(0)
+    columns = {
+        name: (usual * noise.uniform(0.8, 1.2, len(seconds))).round()
+        for name, (_, usual) in VITALS.items()
+    }
+    times = start + pd.to_timedelta(seconds, "s")
+    pd.DataFrame({"patient": "long", "time": times} | columns).to_csv(path, index=False)
+
+
+async def disturbed(server, options):
+    """The others' latency while something heavy is done for one patient, or to the store."""
+    start = dt.datetime.now(dt.UTC).replace(microsecond=0) - dt.timedelta(days=3, minutes=1)
+    write_long_stay(server.folder / "long.csv", start)
+
+    async def admit(age):
+        admission = {"patient": "long", "time": start.isoformat(), "static": {"Age": age}}
+        async with server.connection() as ask:
+            answer = json.loads(await ask("admissions", json.dumps(admission)))
+        assert answer["patients"][0]["risk"] is not None, answer
+
+    async def slan(arguments):
+        command = sys.executable, "-m", "slan_cli", *arguments.split(), "--state", "ward.db"
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = await asyncio.create_subprocess_exec(*command, cwd=server.folder, **quiet)
+        assert await process.wait() == 0, arguments
+
+    await admit(70)
+    jobs = {
+        "Nothing": lambda: asyncio.sleep(10),
+        "Storing 1.3 million rows": lambda: slan("score long.csv --model physionet2012 --last"),
+        "Replaying them": lambda: admit(71),
+        "A backup": lambda: slan("patients backup copy.db"),
+        "Erasing them": lambda: slan("patients erase long"),
+    }
+    for name, job in jobs.items():
+        latencies = []
+        began = time.perf_counter()
+        running = asyncio.create_task(job())
+        failures = await send(
+            server,
+            [options.feed],
+            options.patients,
+            options.rate,
+            running.done,
+            lambda *update, kept=latencies: kept.append(update[-1]),
+        )
+        running.result()
+        assert not any(failures), failures
+        median, p99, worst = 1e3 * np.quantile(latencies, [0.5, 0.99, 1])
+        print(
+            f"{name}, {time.perf_counter() - began:.1f} s: median {median:.1f} ms, "
+            f"p99 {p99:.1f} ms, worst {worst:.0f} ms"
+        )
+
+
 async def kills(server, options):
-    acknowledged, restarts = set(), []
+    acknowledged = set()
+    restarts = []
 
     def note(patient, moment, values, _):
         acknowledged.update(
@@ -222,7 +291,9 @@ async def kills(server, options):
 
     for _ in range(options.kills):
         sending = asyncio.create_task(
-            send(server, ["json", "fhir", "hl7"], options.patients, options.rate, 60, note)
+            send(
+                server, ["json", "fhir", "hl7"], options.patients, options.rate, lambda: False, note
+            )
         )
         await asyncio.sleep(random.uniform(0.3, 1))
         server.kill()
@@ -244,7 +315,7 @@ async def kills(server, options):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["load", "kills"])
+    parser.add_argument("part", choices=["load", "kills", "disturbed"])
     parser.add_argument("--feed", choices=["json", "fhir", "hl7"], default="json")
     parser.add_argument("--page", action="store_true", help="also ask as an open ward page does")
     for name, default in {
@@ -262,7 +333,9 @@ async def main():
         try:
             await server.start()
             await fill(server, options.patients)
-            await {"load": load, "kills": kills}[options.part](server, options)
+            await {"load": load, "kills": kills, "disturbed": disturbed}[options.part](
+                server, options
+            )
         finally:
             server.kill()
 

@@ -37,13 +37,13 @@ from slan_runtime.ingest_report import IngestReport
 from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
 from slan_runtime.scoring.batches import run_steps
-from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.measurements import valid_readings
 from slan_train.data.dataset import make_dataset
-from slan_train.data.labelled_cohort import gather
+from slan_train.data.labelled_cohort import label_cohort
 from slan_train.fitting.batches import Epochs
-from slan_train.fitting.distributed import join_team
+from slan_train.fitting.distributed import join_processes
 from slan_train.fitting.loop import Fit
-from slan_train.fitting.train import new_predictor
+from slan_train.fitting.trainer import new_predictor
 from slan_train.settings import make_settings
 
 HERE = Path(__file__).parent
@@ -57,7 +57,7 @@ def read_cohort():
 
 def first_stays(cohort, count):
     """Return the first stays of a cohort as a user's table."""
-    rows = resolve(cohort.measurements[cohort.measurements.stay < count], cohort.schema)
+    rows = valid_readings(cohort.measurements[cohort.measurements.stay < count], cohort.schema)
     return as_table(rows, cohort.schema)
 
 
@@ -82,7 +82,7 @@ def training(peer):
     """Time an epoch beside plain PyTorch, the peer, a busy program and the reading of the data."""
     reading = seconds(lambda: read_cohort().steps(0))
     fit, model, steps, _ = physionet_fit("paper", "cpu")
-    with join_team("cpu"):
+    with join_processes("cpu"):
         fit.train_epoch()
         epoch = seconds(fit.train_epoch)
         memory = peak_gigabytes()
@@ -122,10 +122,10 @@ def wide(_):
     labels = pd.DataFrame({"patient": range(stays), "end": 49, "label": np.arange(stays) % 2})
     settings = make_settings("paper", data={"window": 48})
     records = Reader(icu_schema(), IngestReport()).records(frame, labels=labels)
-    dataset = make_dataset(gather(records, settings.data, IngestReport()), settings)
+    dataset = make_dataset(label_cohort(records, settings.data, IngestReport()), settings)
     epochs = Epochs(dataset, settings.training_for(stays))
-    model = new_predictor(dataset, epochs.charts.plain, settings)
-    with join_team("cpu"):
+    model = new_predictor(dataset, epochs.augmenter.plain, settings)
+    with join_processes("cpu"):
         fit = Fit(model, 0, dataset, settings.training_for(stays), epochs)
         fit.train_epoch()
         step = seconds(fit.train_epoch) / epochs.batches
@@ -134,7 +134,7 @@ def wide(_):
         "Training step, 1,000 sensors",
         step,
         "plain masked PyTorch",
-        plain_training_step(model, epochs.charts.plain, 1),
+        plain_training_step(model, epochs.augmenter.plain, 1),
     )
     print(f"Its peak memory: {memory:.2f} GB")
 

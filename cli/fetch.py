@@ -19,6 +19,6 @@ def fetch(
     from slan_runtime.datasets.fetch import fetch as download
 
     folder = out or Path("data") / name
-    credit = download(name, folder, mirror)
+    credit = download(name, folder, mirror, note)
     note(f"Credit: {credit}.")
     print(folder)

@@ -59,7 +59,7 @@ class Printer:
             columns[name] = _percent(shown[name])
         if self.last:
             columns["trend"] = [
-                _sparkline(scores.course(stay)) for stay in range(len(scores.stays))
+                _sparkline(scores.risk_history(stay)) for stay in range(len(scores.stays))
             ]
         else:
             columns["trend"] = _formatted((shown["risk"] * _BAR_WIDTH).round(), _bar)

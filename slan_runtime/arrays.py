@@ -27,7 +27,7 @@ class Columns:
             return self
         many = isinstance(rows, np.ndarray) and len(rows) > MANY_ROWS
         return type(self)(
-            *parallel_map(lambda column: _take(column, rows), self.columns(), worth=many)
+            *parallel_map(lambda column: _take(column, rows), self.columns(), threaded=many)
         )
 
     def replace(self, **columns: Any) -> Self:
@@ -40,7 +40,7 @@ class Columns:
         if len(tables) == 1:
             return tables[0]
         parts = zip(*(table.columns() for table in tables), strict=True)
-        return cls(*parallel_map(cls._join, parts, worth=sum(map(len, tables)) > MANY_ROWS))
+        return cls(*parallel_map(cls._join, parts, threaded=sum(map(len, tables)) > MANY_ROWS))
 
     @staticmethod
     def _join(parts: Sequence[Any]) -> Any:
@@ -120,7 +120,7 @@ def count_up_to(
     return np.searchsorted(group + 1j * time, query_group + 1j * query_time, side="right")
 
 
-def worded(
+def describe_marked(
     marks: Mapping[str, np.ndarray], rows: int, describe: Callable[[Iterable[str]], str]
 ) -> np.ndarray:
     """For each row, a text about the names that mark it; or an empty one if none does."""

@@ -17,10 +17,10 @@ def core_count() -> int:
 
 
 def parallel_map(
-    work: Callable[[Part], Result], parts: Iterable[Part], *, worth: bool
+    work: Callable[[Part], Result], parts: Iterable[Part], *, threaded: bool
 ) -> list[Result]:
-    """Apply `work` to each part: in a thread per core if `worth` is true, else in this thread."""
-    if not worth:
+    """Apply `work` to each part: in a thread per core if `threaded`, or else in this thread."""
+    if not threaded:
         return list(map(work, parts))
     with ThreadPoolExecutor(core_count()) as pool:
         return list(pool.map(work, parts))

@@ -95,7 +95,7 @@ class Scores:
         """The stay's rows of `risks`."""
         return slice(self.latest[stay - 1] + 1 if stay else 0, self.latest[stay] + 1)
 
-    def course(self, stay: int) -> np.ndarray:
+    def risk_history(self, stay: int) -> np.ndarray:
         """The risk at each of a stay's steps, of the output that leads at its latest."""
         return self.risks.risk[self.rows_of(stay), self.lead[self.latest[stay]]]
 

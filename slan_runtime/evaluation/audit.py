@@ -9,20 +9,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..arrays import count_up_to, run_starts
+from ..arrays import run_starts
 from ..clock import HOUR, NEVER, Clock, milliseconds
 from ..errors import SlanError
 from ..ingest_report import IngestReport
-from ..outcomes.task import Labels, Task
+from ..outcomes.labels import Labels
+from ..outcomes.task import Task
 from ..readers.tables.label_table import LabelTable
 from ..readers.tables.stay_table import StayTable
-from ..records.reader import Reader, SiteFile, Table
+from ..records.reader import Reader, Table
+from ..rules.site import SiteFile
 from ..rules.values import Measurement
 from ..schema.sensors import Schema, Sensor
 from ..scoring.alerts import LEVELS
 from ..store.stays import StoredStay
 from ..store.store import Store
 from ..timeline.cohort import Cohort
+from ..timeline.forks import Moments, Runs
 from ..timeline.measurements import Measurements
 from ..ward.census import Census
 from . import metrics
@@ -32,7 +35,7 @@ _SCHEMA = Schema([Sensor("risk")])
 
 
 @dataclass(frozen=True)
-class _Trail:
+class _JudgedLog:
     """The audit log's entries that can be judged, with their stays."""
 
     task: Task
@@ -42,7 +45,7 @@ class _Trail:
     """By stay and time: the stay's number, `at` since its hour 0, `risks` and `alert`."""
 
     @classmethod
-    def read(cls, path: Path) -> _Trail:
+    def read(cls, path: Path) -> _JudgedLog:
         """The entries for the latest model's task, in the stays that still stand."""
         stays: list[tuple[str, StoredStay]] = []
         rows = []
@@ -97,27 +100,22 @@ def evaluate_trail(
     path: Path, labels: Table, outcome: str | None, site: SiteFile, report: IngestReport
 ) -> Result:
     """At each reported hour, a stay counts with the last risk that had been issued by then."""
-    trail = _Trail.read(path)
-    task = trail.task
-    cohort = trail.cohort()
-    entries = trail.entries
+    log = _JudgedLog.read(path)
+    task = log.task
+    cohort = log.cohort()
+    entries = log.entries
     table: LabelTable = (
-        Reader(_SCHEMA, report, site).labels(labels, outcome, task).placed_in(trail.stays)
+        Reader(_SCHEMA, report, site).labels(labels, outcome, task).placed_in(log.stays)
     )
     table.require_fits(task, report)
     attached = table.attach(cohort, np.zeros(len(table.value), np.int8), report)
     excluded = Counter[str]()
     if not task.horizon:
         task.examples(cohort, attached, [task.window], excluded)
-    examples = task.examples(cohort, attached, task.judged_hours)
-    latest = (
-        count_up_to(
-            entries["stay"].to_numpy(), entries["at"].to_numpy(), examples.stay, examples.time
-        )
-        - 1
-    )
-    risks = entries["risks"].iloc[latest].tolist()
-    risk = np.array(risks).reshape(len(examples), len(task.outputs))
+    examples = task.examples(cohort, attached, task.evaluated_hours)
+    issued = Moments(entries["stay"].to_numpy(), entries["at"].to_numpy())
+    latest = Runs.unforked(len(cohort.stays)).latest(issued, examples)
+    risk = np.array([*entries["risks"], [np.nan] * len(task.outputs)])[latest]
     given = ~np.isnan(risk[:, 0])
     if not given.all():
         report.note(f"{np.sum(~given):,} moments are left out, since their risk was withheld.")
@@ -126,7 +124,7 @@ def evaluate_trail(
         kind=task.kind,
         label=table.outcome,
         split="audit trail",
-        models=trail.models,
+        models=log.models,
         excluded=dict(excluded),
     )
     if metrics.has_both_classes(examples.value[given]):
@@ -135,10 +133,11 @@ def evaluate_trail(
         ).overall()
     else:
         report.note("There is no AUROC: the stays at risk at the reported hours lack one outcome.")
-    return result | {"lead_times": [] if task.exclusive else _lead_times(trail, cohort, attached)}
+    can_alert = task.outcome_kind.can_alert
+    return result | {"lead_times": _lead_times(log, cohort, attached) if can_alert else []}
 
 
-def _lead_times(trail: _Trail, cohort: Cohort, labels: Labels) -> list[Result]:
+def _lead_times(log: _JudgedLog, cohort: Cohort, labels: Labels) -> list[Result]:
     """Per stay. An alert counts if it came before the event: its time, or else the stay's end."""
     positive = labels.value[:, 0] == 1
     event = np.minimum.reduce([labels.event, labels.time, cohort.stays.length[labels.stay]])
@@ -147,10 +146,10 @@ def _lead_times(trail: _Trail, cohort: Cohort, labels: Labels) -> list[Result]:
     )
     positive = stays["positive"].any()
     event = stays["event"].min()
-    entries = trail.entries[trail.entries["stay"].isin(event.index)]
+    entries = log.entries[log.entries["stay"].isin(event.index)]
     results = []
     until = event.reindex(entries["stay"]).to_numpy()
-    earliest = until - (milliseconds(trail.task.horizon) if trail.task.horizon else 2 * NEVER)
+    earliest = until - (milliseconds(log.task.horizon) if log.task.horizon else 2 * NEVER)
     timely = (entries["at"] < until) & ((entries["at"] >= earliest) | (until == NEVER))
     for level, name in enumerate(LEVELS[1:], 1):
         alerts = entries[timely & entries["alert"].isin(LEVELS[level:])]

@@ -19,7 +19,7 @@ from ..rules.site import Site
 from ..rules.site_checks import require_known_targets
 from ..rules.values import Measurement
 from ..schema.sensors import Schema
-from ..timeline.measurements import Measurements, resolve
+from ..timeline.measurements import Measurements, valid_readings
 from .conversion import convert
 from .reader import Reader, Table, Tables
 
@@ -59,7 +59,7 @@ class Call:
             (rows.time < 0) & (self.facts.clock is Clock.ELAPSED)
         )
         report.leave_out(Reason.OUTSIDE_STAY, outside, rows.sensor, schema.names)
-        resolve(rows.replace(stay=self._patient[rows.stay])[~outside], schema, report)
+        valid_readings(rows.replace(stay=self._patient[rows.stay])[~outside], schema, report)
 
 
 def read_call(

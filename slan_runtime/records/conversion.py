@@ -47,7 +47,7 @@ def convert(
     """The rows that take effect, each in its `stay`, with its time still on the source's clock."""
     columns = _ConvertedColumns(rows, schema, check_spelling)
     summaries = parallel_map(
-        columns.fill_in, groups(rows.name, rows.unit), worth=len(rows) > MANY_ROWS
+        columns.fill_in, groups(rows.name, rows.unit), threaded=len(rows) > MANY_ROWS
     )
     for summary in summaries:
         report.converted += Counter({summary.conversion: summary.changed})

@@ -17,7 +17,7 @@ from ..rules.site_checks import require_known_targets
 from ..rules.stays import hour_zero, is_within
 from ..schema.sensors import Schema
 from ..timeline.cohort import Cohort
-from ..timeline.measurements import Measurements, resolve
+from ..timeline.measurements import Measurements, valid_readings
 from .conversion import convert
 from .message_files import static_rows
 
@@ -101,7 +101,7 @@ class Records:
         """Of each stay. One without a valid reading shows the time of its first row."""
         first_valid = np.full(len(self.stays.start), NEVER)
         if self.clock is not Clock.ELAPSED and not self.stays.has_starts:
-            valid = resolve(rows[rows.time != NEVER], schema)
+            valid = valid_readings(rows[rows.time != NEVER], schema)
             np.minimum.at(first_valid, valid.stay, valid.time)
         return self._or_first_row(hour_zero(self.stays.start, self.clock, first_valid))
 

@@ -70,7 +70,7 @@ def model_card_page(card: Card, digest: str, result: dict[str, Any]) -> str:
 
 def _risk_history(scores: Scores, stay: int) -> dict[str, Any]:
     """Gather what patients.html shows of a stay beside its latest row of scores."""
-    risk = scores.course(stay)
+    risk = scores.risk_history(stay)
     if np.isnan(risk[-1]):
         return {"plot": None}
     has_risk = ~np.isnan(risk)

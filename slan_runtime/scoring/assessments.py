@@ -96,7 +96,7 @@ def history(session: Session, cohort: Cohort, report: IngestReport | None = None
         return _Prepared(moments, bedside, counts)
 
     first_stays, parts = zip(*cohort.parts(_ROWS_AT_ONCE), strict=True)
-    prepared = parallel_map(prepare, parts, worth=len(cohort.measurements) > MANY_ROWS)
+    prepared = parallel_map(prepare, parts, threaded=len(cohort.measurements) > MANY_ROWS)
     found = []
     for first_stay, part in zip(first_stays, prepared, strict=True):
         assessments, _ = assess(session, part.moments, part.bedside)

@@ -76,7 +76,7 @@ def run_steps(
         for chosen in batches:  # on this thread, since a CUDA graph belongs to its own
             runner.run_bound(chosen, bound)
     else:
-        parallel_map(runner.run, batches, worth=len(batches) > 1 and not on_cuda)
+        parallel_map(runner.run, batches, threaded=len(batches) > 1 and not on_cuda)
     return dict(zip(session.results, runner.results, strict=True))
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import queue
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
+from ..store.database import TransactionFailure
 from ..ward.live import LiveWard
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class StoreWorker:
                     try:
                         with database.savepoint():
                             outcomes.append(job(ward, time.time_ns() // 1_000_000))
-                    except sqlite3.DatabaseError:
+                    except TransactionFailure:
                         raise
                     except Exception as error:
                         outcomes.append(error)

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from ..evaluation.logistic import sigmoid
+from ..outcomes.logistic import sigmoid
 from ..schema.sensors import icu_schema
 
 HOURS = 48

@@ -20,6 +20,10 @@ _PAUSE_SECONDS = 0.025
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
+TransactionFailure = sqlite3.DatabaseError
+"""Inside a transaction, it ends the whole. Outside, it has become a `StoreError`."""
+
+
 class StoreError(SlanError):
     """The store, and not the input, is at fault."""
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import worded
+from ..arrays import describe_marked
 from ..ingest_report import listing
 from ..rules.values import OTHER_UNIT
 from ..schema.sensors import Schema
@@ -64,4 +64,4 @@ def cautions(
         lost = latest_step_with(~used & (readings.sensor == sensor))
         kept = latest_step_with(used & (readings.sensor == sensor))
         in_doubt[schema.names[sensor]] = (lost >= 0) & (lost >= kept)
-    return worded(in_doubt, len(moments), caution)
+    return describe_marked(in_doubt, len(moments), caution)

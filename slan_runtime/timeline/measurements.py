@@ -65,7 +65,9 @@ class Measurements(Columns):
         return list(map(Measurement, *(column.tolist() for column in columns)))
 
 
-def resolve(rows: Measurements, schema: Schema, report: IngestReport | None = None) -> Measurements:
+def valid_readings(
+    rows: Measurements, schema: Schema, report: IngestReport | None = None
+) -> Measurements:
     """The rows that stand and are not in doubt, sorted by stay, time, sensor and value."""
     rows = standing(rows, schema, report)
     return rows[np.isfinite(rows.value)]

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from .. import limits
 from ..errors import SlanError
 from ..readers.files import STANDARD_INPUT, File
-from ..readers.tables.headers import names_roles
+from ..readers.tables.headers import is_header
 from ..records.reader import NoMeasurements, Table
 from ..rules.site import Site
 from ..scores import Scores
@@ -49,7 +49,7 @@ class Lines:
             "is it a table?",
         )
         while lines and (not self._header or not self._count):
-            if names_roles(lines[0], self._site):
+            if is_header(lines[0], self._site):
                 self._header = lines[0] + b"\n"
             elif self._header:
                 break

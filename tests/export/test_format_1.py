@@ -6,6 +6,8 @@ messages.py, of which the first message came under an identifier that was then m
 """
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +17,7 @@ from support.messages import STAY, Live, as_table, oru
 
 import slan_runtime
 from slan_runtime.rules.site import Site
+from slan_runtime.store import formats
 
 CLEAN = pd.read_csv(INPUTS / "clean.csv").assign(patient="007")
 RISKS = [0.285143, 0.273497, 0.284818, 0.255030, 0.343536, 0.454387, 0.516893]
@@ -62,3 +65,66 @@ def test_the_store_keeps_its_stays_merges_and_audit_trail(old, store):
         live.send(oru("old", 12, {"HR": 70}))
         expected = old.score(as_table([*STAY, (12, {"HR": 70}, "final")]))["risk"].iloc[-1]
         assert live.issue().risks == pytest.approx([expected], abs=1e-5)
+
+
+@pytest.fixture
+def cases(tmp_path):
+    """Each patient of this store is named for what is special about it."""
+    return Path(shutil.copy(FORMAT_1.with_name("format-1-cases") / "cases.db", tmp_path))
+
+
+def dated(hours):
+    return pd.Timestamp("2026-05-01") + pd.Timedelta(hours=hours)
+
+
+def test_withdrawals_stays_tables_and_discharges_mean_what_they_meant(old, cases):
+    """The expected values are what 0.1.0 gave for the same calls."""
+    calls = [
+        ("withdrawn", 9, {}, 0.477882),
+        ("untimed", 9, {}, 0.477464),
+        ("elapsed", 9, {}, 0.406851),
+        ("dated", dated(99), {}, 0.407699),
+        ("listed", dated(9), {}, 0.459538),
+        ("listed", dated(59), {}, 0.480224),
+        ("named", 9, {"stay": "a"}, 0.459538),
+        ("named", 9, {"stay": "b"}, 0.479109),
+    ]
+    with old.ward(cases) as ward:
+        assert [
+            (each.patient, each.stay, each.rows, each.discharged) for each in ward.patients()
+        ] == [
+            ("dated", "", 2, True),
+            ("dated", "", 1, False),
+            ("elapsed", "", 2, True),
+            ("elapsed", "", 1, False),
+            ("fed", "1", 4, False),
+            ("listed", "a", 1, False),
+            ("listed", "b", 1, False),
+            ("named", "a", 1, False),
+            ("named", "b", 1, False),
+            ("untimed", "", 1, False),
+            ("withdrawn", "", 3, False),
+        ]
+        for patient, time, more, risk in calls:
+            row = pd.DataFrame({"patient": [patient], "time": time, "BUN": 40} | more)
+            assert ward.score(row)["risk"].iloc[-1] == pytest.approx(risk, abs=1e-5), patient
+    with Live(old, cases) as live:
+        live.catch_up()
+        assert live.issue("alias").risks == pytest.approx([0.351976], abs=1e-5)
+    assert "merged by slan 0.1" in slan("patients", "unmerge", "alias", "--state", cases).err
+
+
+def test_a_copy_is_kept_until_the_migration_is_whole(old, cases, monkeypatch):
+    def contents(path):
+        with closing(sqlite3.connect(path)) as connection:
+            return list(connection.iterdump())
+
+    before = contents(cases)
+    copy = cases.with_name("cases.db.before-migration")
+    with monkeypatch.context() as patch:
+        patch.setitem(formats._KEPT_FROM_FORMAT_1, "old_issued", "issued WHERE id > 1")
+        with pytest.raises(slan_runtime.SlanError, match="left as it was"):
+            old.ward(cases)
+    assert contents(cases) == contents(copy) == before
+    with old.ward(cases):
+        assert not copy.exists()

@@ -13,7 +13,7 @@ from slan_runtime.ingest_report import IngestReport
 from slan_runtime.outcomes.task import Task
 from slan_runtime.records.reader import Reader
 from slan_runtime.schema.sensors import icu_schema
-from slan_runtime.timeline.measurements import resolve
+from slan_runtime.timeline.measurements import valid_readings
 
 MINUTE = HOUR // 60
 OUTPUT = "flowsheet|Flowsheet Cell Labels|I&O|Output (ml)|"
@@ -73,7 +73,7 @@ def readings(folder):
     """Sorted (stay, minute, sensor, value), and the report, whose counts must add up."""
     _, cohort, report = load(folder)
     assert not np.isinf(cohort.measurements.value).any(), "a value is doubtful"
-    rows = resolve(cohort.measurements, cohort.schema, report)
+    rows = valid_readings(cohort.measurements, cohort.schema, report)
     assert report.read == report.used + sum(c.total() for c in report.left_out.values())
     found = zip(rows.stay, rows.time.tolist(), rows.sensor, rows.value.tolist(), strict=True)
     return sorted(

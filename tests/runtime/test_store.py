@@ -432,9 +432,9 @@ def test_the_log_is_copied_into_the_file_only_while_no_one_can_write(ward, tmp_p
     def watched(statement, *parameters):
         if "wal_checkpoint" in statement:
             with closing(sqlite3.connect(tmp_path / "ward.db", timeout=0)) as other:
-                refusals.append(
-                    pytest.raises(sqlite3.OperationalError, other.execute, "BEGIN IMMEDIATE")
-                )
+                with pytest.raises(sqlite3.OperationalError, match="locked"):
+                    other.execute("BEGIN IMMEDIATE")
+                refusals.append(statement)
         return execute(statement, *parameters)
 
     monkeypatch.setattr(database, "execute", watched)

@@ -85,7 +85,7 @@ def _as_header(line: bytes, site_columns: tuple[str, ...]) -> _HeaderCandidate:
     return _HeaderCandidate(delimiter, columns, roles)
 
 
-def names_roles(line: bytes, site: Site) -> bool:
+def is_header(line: bytes, site: Site) -> bool:
     """Whether a line of a stream is a header."""
     text = line.decode(site.encoding or "utf-8", "replace").strip()[:100_000].replace("\r", " ")
     return _as_header(text.encode(), tuple(site.columns.values())).roles > 0

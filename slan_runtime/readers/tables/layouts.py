@@ -20,7 +20,7 @@ from .column_parsing import categorical
 from .headers import role_of
 from .observations import Observations, blank_rows
 from .sheets import Sheet
-from .unmapped_columns import refuse_meaningful
+from .unmapped_columns import refuse_unread_roles
 
 _ROLES = ("patient", "stay", "time", "date", "status", "error", "available")
 _LONG_ROLES = ("code", "sensor", "specimen", "number", "value", "unit")
@@ -141,7 +141,7 @@ def _sensor_columns(
     if unread := [column for column in without_role if column not in sensors]:
         report.note(f"{sheet.name}: did not read the columns {listing(unread)}.")
     unknown = [column for column in without_role if not mapper.knows(column)]
-    refuse_meaningful(sheet, unknown, guess=sheet.whole_input)
+    refuse_unread_roles(sheet, unknown, whole_input=sheet.whole_input)
     return sensors
 
 

@@ -29,16 +29,16 @@ _HINTS = {
 }
 
 
-def refuse_meaningful(sheet: Sheet, columns: Iterable[str], *, guess: bool) -> None:
+def refuse_unread_roles(sheet: Sheet, columns: Iterable[str], *, whole_input: bool) -> None:
     """Refuse a sheet if one of these unread columns seems to have a role.
 
-    Most roles are recognised by the cells, so a column's name may be in any language. `guess`
+    Most roles are recognised by the cells, so a column's name may be in any language. `whole_input`
     says that the sheet is a whole table and not a part of a stream.
     """
     for column in columns:
         if name_key(column) in sheet.site.ignored:
             continue
-        if role := _likely_role(sheet, column, is_whole_table=guess):
+        if role := _likely_role(sheet, column, is_whole_table=whole_input):
             raise SlanError(
                 f"{sheet.name}: the column {column!r} is not read, but {_HINTS[role]}. Rename it, "
                 f"or in the --site file name it as {role} under [columns], or add it to ignore."

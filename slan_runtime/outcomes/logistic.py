@@ -2,20 +2,25 @@
 
 import numpy as np
 
-WEAK_PULL = 1e-3
-"""It only keeps a fit finite."""
+WEAK_PENALTY = 1e-3
+"""An L2 penalty that only keeps a fit finite."""
+_MOST_ITERATIONS = 30
+_CONVERGED = 1e-6
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
+    """The logistic function, in a form that cannot overflow."""
     return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
 def softmax(x: np.ndarray) -> np.ndarray:
+    """Turn logits [n, classes] into probabilities that add up to 1 in each row."""
     raised = np.exp(x - x.max(1, keepdims=True))
     return raised / raised.sum(1, keepdims=True)
 
 
 def logit(risk: np.ndarray) -> np.ndarray:
+    """The inverse of `sigmoid`, kept finite at 0 and 1."""
     risk = risk.clip(1e-7, 1 - 1e-7)
     return np.log(risk / (1 - risk))
 
@@ -24,36 +29,37 @@ def logistic_fit(
     x: np.ndarray,
     target: np.ndarray,
     weight: np.ndarray,
-    centre: tuple[float, float] = (0, 0),
-    pull: float = WEAK_PULL,
+    prior: tuple[float, float] = (0, 0),
+    penalty: float = WEAK_PENALTY,
     start: np.ndarray | float = 0,
 ) -> np.ndarray:
-    """[fits, 2] slope and intercept for each row of `weight`, drawn towards `centre` by `pull`.
+    """Fit a logistic regression on `x` for each row of `weight`: [fits, 2] slope and intercept.
 
-    Newton's method converges from zero, and sooner from a `start` close to the result.
+    The L2 `penalty` draws each fit towards `prior`. Newton's method converges from zero, and
+    sooner from a `start` close to the result.
     """
     design = np.stack([x.astype(np.float64), np.ones(len(x))])
     squares = (design[:, None] * design).reshape(4, -1)
     beta = np.zeros((len(weight), 2)) + start
-    for _ in range(30):
+    for _ in range(_MOST_ITERATIONS):
         fitted = sigmoid(beta @ design)
-        curvature = ((weight * fitted * (1 - fitted)) @ squares.T).reshape(
-            -1, 2, 2
-        ) + pull * np.eye(2)
-        gradient = (weight * (target - fitted)) @ design.T + pull * (centre - beta)
+        variance = weight * fitted * (1 - fitted)
+        curvature = (variance @ squares.T).reshape(-1, 2, 2) + penalty * np.eye(2)
+        gradient = (weight * (target - fitted)) @ design.T + penalty * (prior - beta)
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
         beta += step
-        if np.abs(step).max(initial=0) < 1e-6:
+        if np.abs(step).max(initial=0) < _CONVERGED:
             break
     return beta
 
 
 def softmax_fit(
-    x: np.ndarray, target: np.ndarray, weight: float, centre: np.ndarray, pull: float
+    x: np.ndarray, target: np.ndarray, weight: float, prior: np.ndarray, penalty: float
 ) -> np.ndarray:
-    """For logits x [n, classes], one slope and then each class's intercept."""
-    x, beta = x.astype(np.float64), np.zeros(len(centre))
-    for _ in range(30):
+    """Fit a softmax regression on logits x [n, classes]: one slope, then each class's intercept."""
+    x = x.astype(np.float64)
+    beta = np.zeros(len(prior))
+    for _ in range(_MOST_ITERATIONS):
         fitted = softmax(beta[0] * x + beta[1:])
         spread = x - (fitted * x).sum(1, keepdims=True)
         across = (fitted * spread).sum(0, keepdims=True)
@@ -65,10 +71,10 @@ def softmax_fit(
         )
         gradient = np.append(((target - fitted) * x).sum(), (target - fitted).sum(0))
         step = np.linalg.solve(
-            weight * curvature + pull * np.eye(len(beta)),
-            weight * gradient + pull * (centre - beta),
+            weight * curvature + penalty * np.eye(len(beta)),
+            weight * gradient + penalty * (prior - beta),
         )
         beta += step / max(np.abs(step).max(), 1)
-        if np.abs(step).max() < 1e-6:
+        if np.abs(step).max() < _CONVERGED:
             break
     return beta
