@@ -16,20 +16,20 @@ from ..parsing.numbers import word
 from ..parsing.vocabulary import (
     ARTERIAL,
     BLOOD,
+    GENERIC_CODES,
     GENERIC_PRESSURES,
     PAIRS,
     PRESSURE_PANELS,
     UNCLEAR,
     VENOUS,
 )
+from ..schema.codes import LOINC, is_standard
+from ..schema.codes import MDC as MDC
 from ..schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from .site import Meaning, Site
 
 IGNORED = "(ignored) "
 """Put before a name that is known to be no input, whatever it resembles."""
-MDC = "MDC:"
-"""Put before a monitor's numeric code, which a site's own numbers could otherwise be taken for."""
-_LOINC = re.compile(r"\d{1,7}-\d")
 _PAIR = re.compile(r"([^/()]*)/([^/()]*?)\s*(?:\((.*)\))?\s*(?:mm ?Hg)?", re.IGNORECASE)
 
 
@@ -83,9 +83,11 @@ class SensorMapper:
                 return Mapped(IGNORED + (label.name or label.code))
             if meaning := self.site.meanings.get(key):
                 stated = label.unit or (unit_in_name if key == name_key(bare_name) else "")
-                return self._with_unit(meaning, stated)
-            if key == name_key(label.code) and self.known.find(label.code):
-                return self.map_codes([label.code], label.specimen or "blood", label.unit)
+                return self._with_unit(meaning, stated, [label.code, bare_name])
+            if key == name_key(label.code) and (sensor := self.known.sensor_named(label.code)):
+                # Brackets after a name may hold something other than a unit.
+                stated = label.unit or (unit_in_name if sensor.knows_unit(unit_in_name) else "")
+                return self.map_codes([label.code], label.specimen or "blood", stated)
         if not label.name:
             return Mapped(label.code, self.site.spelling(label.unit))
         return self._map_name(label, whole_input)
@@ -100,13 +102,21 @@ class SensorMapper:
                 if key in self.site.ignored:
                     return Mapped(IGNORED + code)
                 if meaning := self.site.meanings.get(key):
-                    return self._with_unit(meaning, unit)
-        for code, schema in itertools.product(codes, (self.known, icu_schema())):
-            if found := schema.find(code):
-                sensor = schema.inputs[found.position]
-                if not _is_right_specimen(sensor, code, name_key(specimen)):
-                    return Mapped(f"{IGNORED}{code}|{specimen}".rstrip("|"))
-                return self._with_unit(Meaning(sensor.name), unit or found.unit)
+                    return self._with_unit(meaning, unit, codes)
+        has_exact_code = any(map(_is_exact, codes))
+        standard_first = sorted(codes, key=lambda code: not is_standard(code))
+        for code, schema in itertools.product(standard_first, (self.known, icu_schema())):
+            found = schema.find(code)
+            if found is None:
+                continue
+            sensor = schema.inputs[found.position]
+            its_codes = sensor.all_codes()
+            if has_exact_code and its_codes and not is_standard(code) and code not in its_codes:
+                # A local code spells the sensor's name, but the standard one says otherwise.
+                return Mapped(IGNORED + " ".join(codes))
+            if not _is_right_specimen(sensor, code, name_key(specimen)):
+                return Mapped(f"{IGNORED}{code}|{specimen}".rstrip("|"))
+            return self._with_unit(Meaning(sensor.name), unit or found.unit, codes)
         return Mapped(next(iter(codes), ""), self.site.spelling(unit))
 
     def standard_name(self, name: str) -> str:
@@ -153,13 +163,19 @@ class SensorMapper:
         if code := f"{label.code} {specimen}".strip():
             self._codes_under_name[sensor.name if sensor else label.name].add(code)
         found = self.known.find(label.name)
+        bare_name, _ = split_unit(label.name)  # which may itself be a code
         if found and found.unit and not label.unit:
-            return self._with_unit(Meaning(self.known.names[found.position]), found.unit)
-        return self._with_unit(Meaning(label.name), label.unit)
+            meaning = Meaning(self.known.names[found.position])
+            return self._with_unit(meaning, found.unit, [bare_name])
+        return self._with_unit(Meaning(label.name), label.unit, [bare_name])
 
-    def _with_unit(self, meaning: Meaning, stated: str) -> Mapped:
+    def _with_unit(self, meaning: Meaning, stated: str, codes: Sequence[str]) -> Mapped:
+        """Choose among the site's unit for the name, the stated one, the codes' and a default."""
+        stated = meaning.unit or self.site.spelling(stated)
         default = self._default_units.get(self.sensor_key(meaning.sensor), "")
-        return Mapped(meaning.sensor, meaning.unit or self.site.spelling(stated) or default)
+        sensor = self.known.sensor_named(meaning.sensor)
+        unit = sensor.unit_under(codes, stated, default) if sensor else stated or default
+        return Mapped(meaning.sensor, unit)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -207,7 +223,7 @@ def _require_same_test(label: Label, sensor: Sensor, whole_input: bool) -> None:
             f"{label.name!r} is from {label.specimen} here, and not from blood. In the --site "
             f'file, add "{label.name}|{label.specimen}" to ignore, or map it under [names].'
         )
-    is_other_standard_code = _LOINC.fullmatch(label.code) and sensor.codes
+    is_other_standard_code = LOINC.fullmatch(label.code) and sensor.all_codes()
     if label.code and (is_other_standard_code or not whole_input):
         raise SlanError(
             f"{label.name!r} has the code {label.code}, which is not one of the model's for "
@@ -216,24 +232,25 @@ def _require_same_test(label: Label, sensor: Sensor, whole_input: bool) -> None:
 
 
 def _most_exact(codes: Sequence[str], panel: Sequence[str]) -> Sequence[str]:
-    """The codes without a generic pressure that something else may place in the lung or heart."""
-    if GENERIC_PRESSURES.isdisjoint(codes):
-        return codes
-    others = [code for code in codes if code not in GENERIC_PRESSURES]
-    if any(map(_is_standard, others)):
-        return others
-    standard_panels = list(filter(_is_standard, panel))
-    if standard_panels and PRESSURE_PANELS.isdisjoint(standard_panels):
+    """The codes without generic ones that a more exact code, or a pressure's panel, overrules.
+
+    FHIR has every temperature carry the code for body temperature, even that of a ventilator's gas.
+    """
+    if any(map(_is_exact, codes)):
+        return [code for code in codes if code not in GENERIC_CODES]
+    standard_panels = list(filter(is_standard, panel))
+    is_other_panel = standard_panels and PRESSURE_PANELS.isdisjoint(standard_panels)
+    if is_other_panel and not GENERIC_PRESSURES.isdisjoint(codes):
         return [f"{standard_panels[0]}/{code}" for code in codes]
     return codes
 
 
-def _is_standard(code: str) -> bool:
-    return code.startswith(MDC) or bool(_LOINC.fullmatch(code))
+def _is_exact(code: str) -> bool:
+    return is_standard(code) and code not in GENERIC_CODES
 
 
 def _is_right_specimen(sensor: Sensor, code: str, specimen: str) -> bool:
     """A standard code says that it is blood, though not always which. A local one says nothing."""
     if any(venous in specimen for venous in VENOUS):
         return sensor.name not in ARTERIAL
-    return not sensor.blood or code in sensor.codes or specimen in BLOOD - {""}
+    return not sensor.blood or code in sensor.all_codes() or specimen in BLOOD - {""}

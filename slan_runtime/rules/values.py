@@ -18,7 +18,8 @@ from ..facts import UNDATED, Observation, Revision, Version
 from ..ingest_report import LeftOut, Reason
 from ..parsing.numbers import number_and_unit
 from ..parsing.vocabulary import FLAGS, NONE, RECORDED
-from ..schema.sensors import Schema, Sensor, name_key, unit_key
+from ..schema.sensors import Schema, Sensor, name_key, split_unit
+from ..schema.units import AS, unit_key
 
 # A doubtful value is one of these two numbers, so it can be corrected or withdrawn like any other.
 OTHER_UNIT = math.inf
@@ -53,7 +54,7 @@ class Converted(NamedTuple):
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Converter:
     """Reads the values that come under one name and unit."""
 
@@ -64,15 +65,18 @@ class Converter:
     offset: float = 0
     unit_problem: str = ""
     """Why no number that comes in this unit can be read, if so."""
+    substance: str = ""
+    """What was measured, if it is not quite the sensor's substance, as urea is not its nitrogen."""
 
     @classmethod
     def for_unit(cls, index: int, sensor: Sensor, unit: str) -> Converter:
         """For values of the input at `index` that are stated in `unit`, which may be empty."""
+        _, _, substance = unit.partition(AS)
         try:
             factor, offset = sensor.conversion(unit)
         except SlanError as unknown_unit:
-            return cls(index, sensor, unit_problem=str(unknown_unit))
-        return cls(index, sensor, unit_key(unit), factor, offset)
+            return cls(index, sensor, unit_problem=str(unknown_unit), substance=substance)
+        return cls(index, sensor, unit_key(unit), factor, offset, substance=substance)
 
     def numbers(self, given: Any) -> Any:
         """A number, or each of an array, in the sensor's unit; NaN if impossible; or a doubt."""
@@ -106,9 +110,7 @@ class Converter:
                 return Converted(value)
         elif stated := number_and_unit(given):
             number, unit = stated
-            if unit.casefold() in FLAGS and not sensor.knows_unit(unit):
-                return self.number(number)
-            return Converter.for_unit(self.index, sensor, unit).number(number)
+            return _converter_for_suffix(self, unit).number(number)
         elif re.search(r"\d", given):
             detail = (
                 f"{sensor.name} = {given!r} is not one clear number. Correct it or, if its mark "
@@ -117,6 +119,15 @@ class Converter:
             return Converted(UNCLEAR_VALUE, Reason.UNCLEAR, detail)
         says_nothing = not given or name_key(given) in NONE or given == RECORDED
         return Converted(math.nan, Reason.MISSING if says_nothing else Reason.UNKNOWN_WORD)
+
+
+@functools.lru_cache(maxsize=1024)
+def _converter_for_suffix(converter: Converter, suffix: str) -> Converter:
+    """The converter for a number that is followed by its unit, or by a laboratory's flag."""
+    if suffix.casefold() in FLAGS and not converter.sensor.knows_unit(suffix):
+        return converter
+    unit = f"{suffix}{AS}{converter.substance}" if converter.substance else suffix
+    return Converter.for_unit(converter.index, converter.sensor, unit)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -129,7 +140,8 @@ def find_converter(schema: Schema, name: str, unit: str = "") -> Converter | Non
     if unit and found.unit and unit_key(unit) != unit_key(found.unit):
         problem = f"{name!r} is given in {unit!r}; state one unit."
         return Converter(found.position, sensor, unit_problem=problem)
-    return Converter.for_unit(found.position, sensor, unit or found.unit)
+    code, _ = split_unit(name)  # a code may serve as a name
+    return Converter.for_unit(found.position, sensor, sensor.unit_under([code], unit or found.unit))
 
 
 def takes_effect(value: Any, revision: Any, is_impossible: Any) -> Any:

@@ -8,7 +8,7 @@ import math
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -16,6 +16,9 @@ import msgspec
 import numpy as np
 
 from ..errors import SlanError
+from .codes import CODES, SensorCodes
+from .units import NOT_STATED, STATED_UNITS, Rule, possible_keys, same_dimension
+from .units import unit_key as unit_key
 
 Merge = Literal["mean", "sum", "min", "max", "last"]
 Side = Literal["low", "high"]
@@ -23,13 +26,6 @@ Side = Literal["low", "high"]
 # Far enough below float32's limit that sums and differences of readings stay finite.
 LARGEST = 1e30
 _NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
-_SPELLINGS = {
-    spelling: unit
-    for unit, spellings in tomllib.loads(
-        (files(__package__) / "units.toml").read_text("utf-8")
-    ).items()
-    for spelling in spellings
-}
 
 
 class Scale(NamedTuple):
@@ -59,7 +55,7 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """Outside these inclusive bounds a value is physically impossible, not merely rare."""
     aliases: tuple[str, ...] = ()
     codes: tuple[str, ...] = ()
-    other_units: dict[str, float | tuple[float, float]] = {}
+    other_units: dict[str, Rule] = {}
     """The factor, or the (factor, offset), that takes another unit to `unit`."""
     categories: dict[str, float] = {}
     """Words and the numbers that stand for them. If there are any, no other number is valid."""
@@ -186,18 +182,40 @@ class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             )
             yield Scale(*conversion, unmistakable=not overlaps)
 
+    def all_codes(self) -> tuple[str, ...]:
+        """Its codes, with any that the package has learnt since a model file was written."""
+        packaged = _packaged_twin(self)
+        return (*self.codes, *packaged.codes) if packaged else self.codes
+
+    def unit_under(self, codes: Sequence[str], stated: str, default: str = "") -> str:
+        """The unit of a value with these codes: the stated one, the codes', or the default."""
+        if not self.unit or self.name not in CODES:
+            return stated or default
+        return CODES[self.name].unit(codes, self.unit, stated, default)
+
     def knows_unit(self, unit: str) -> bool:
         """Whether values in this unit can be converted."""
-        return unit_key(unit) in map(unit_key, (self.unit, *self.other_units))
+        return self._rule(unit) is not None
+
+    def _rule(self, unit: str) -> Rule | None:
+        rules = {unit_key(other): rule for other, rule in self.other_units.items()}
+        rules[unit_key(self.unit)] = 1.0
+        if _packaged_twin(self):
+            rules = _packaged_rules(self.name) | rules
+        return next((rules[key] for key in possible_keys(unit) if key in rules), None)
 
     def conversion(self, unit: str) -> tuple[float, float]:
         """The (factor, offset) that takes a value stated in `unit` to this sensor's own."""
-        key = unit_key(unit)
-        if key in ("", unit_key(self.unit)):
+        if unit_key(unit) in ("", unit_key(self.unit)):
             return 1.0, 0.0
-        for other, rule in self.other_units.items():
-            if unit_key(other) == key:
-                return _factor_and_offset(rule)
+        rule = self._rule(unit)
+        if rule is not None:
+            return _factor_and_offset(rule)
+        if unit.startswith(NOT_STATED):
+            raise SlanError(
+                f"{self.name} has no unit, and its code is used with several. State the unit, or "
+                "give it under [units] in the --site file."
+            )
         known = ", ".join([self.unit or "no unit", *self.other_units])
         raise SlanError(
             f"{self.name} is given in {unit!r}, and the model knows: {known}. Convert it, or say "
@@ -224,12 +242,19 @@ class Schema:
         self.vital_sensors = [n for n, sensor in enumerate(self.inputs) if sensor.vital_sign]
         self.crisis_limits = [_crisis_limits(sensor) for sensor in self.inputs]
         self._exact = {name: position for position, name in enumerate(self.names)}
-        self._index = {
-            name_key(alias): position
+        aliases = self._positions(lambda sensor: sensor.aliases)
+        names = {name_key(name): position for name, position in self._exact.items()}
+        self._words = aliases | names
+        # What the model itself says comes later, and so outranks the package's codes.
+        self._index = self._positions(Sensor.all_codes)
+        self._index |= self._positions(lambda sensor: (*sensor.aliases, *sensor.codes)) | names
+
+    def _positions(self, names_of: Callable[[Sensor], Iterable[str]]) -> dict[str, int]:
+        return {
+            name_key(name): position
             for position, sensor in enumerate(self.inputs)
-            for alias in (*sensor.aliases, *sensor.codes)
+            for name in names_of(sensor)
         }
-        self._index |= {name_key(name): position for name, position in self._exact.items()}
 
     def find(self, name: str) -> Match | None:
         """The input that a name, an alias or a code stands for, with any unit that it states."""
@@ -261,9 +286,9 @@ class Schema:
         if not re.search(r"[^\W\d]", key) or re.search(r"\d{4}", key):  # a code is no misspelling
             return None
         close = difflib.get_close_matches(
-            key, self._index, n=1, cutoff=0.85 if len(key) > 6 else 0.8
+            key, self._words, n=1, cutoff=0.85 if len(key) > 6 else 0.8
         )
-        close += [known for known in self._index if len(known) > 3 and sorted(known) == sorted(key)]
+        close += [known for known in self._words if len(known) > 3 and sorted(known) == sorted(key)]
         return self.inputs[self._index[close[0]]] if close else None
 
 
@@ -279,7 +304,7 @@ def with_order_of(known: Schema, sensor: Sensor) -> Sensor:
     return msgspec.structs.replace(sensor, **{name: getattr(namesake, name) for name in order})
 
 
-def _factor_and_offset(rule: float | tuple[float, float]) -> tuple[float, float]:
+def _factor_and_offset(rule: Rule) -> tuple[float, float]:
     return rule if isinstance(rule, tuple) else (rule, 0.0)
 
 
@@ -307,19 +332,37 @@ def name_key(name: str) -> str:
     ).casefold()
 
 
-@functools.lru_cache(maxsize=1024)
-def unit_key(unit: str) -> str:
-    """One spelling for all the ways in which a unit is written."""
-    key = (
-        re.sub(r"[\s\[\]]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
-        .casefold()
-        .replace("μ", "u")
-    )
-    return _SPELLINGS.get(key, key)
-
-
 @functools.cache
 def icu_schema() -> Schema:
     """The sensors that the package knows by name."""
+    return Schema(_packaged_sensors().values())
+
+
+@functools.cache
+def _packaged_sensors() -> dict[str, Sensor]:
     table = tomllib.loads((files(__package__) / "icu.toml").read_text("utf-8"))
-    return Schema(msgspec.convert({"name": name, **rest}, Sensor) for name, rest in table.items())
+    return {
+        name: msgspec.convert(
+            {"name": name, "codes": CODES.get(name, SensorCodes()).all, **fields}, Sensor
+        )
+        for name, fields in table.items()
+    }
+
+
+def _packaged_twin(sensor: Sensor) -> Sensor | None:
+    """The package's sensor of the same name and unit, whose codes and units hold for this one."""
+    packaged = _packaged_sensors().get(sensor.name)
+    return packaged if packaged and unit_key(packaged.unit) == unit_key(sensor.unit) else None
+
+
+@functools.cache
+def _packaged_rules(name: str) -> dict[str, Rule]:
+    """By `unit_key`, how each unit that one of the package's sensors can be stated in converts."""
+    sensor = _packaged_sensors()[name]
+    listed = {sensor.unit: 1.0, **sensor.other_units, **STATED_UNITS.get(name, {})}
+    rules = {unit_key(unit): rule for unit, rule in listed.items()}
+    for key, rule in list(rules.items()):
+        factor, offset = _factor_and_offset(rule)
+        for other, size in same_dimension(key).items():
+            rules.setdefault(other, (size * factor, offset))
+    return rules
