@@ -204,7 +204,8 @@ async def load(server, options):
     taken = time.perf_counter() - start
     median, p99, worst = 1e3 * np.quantile(latencies, [0.5, 0.99, 1])
     print(
-        f"{options.feed}{', with the page open' if options.page else ''}: {len(latencies) / taken:,.0f} "
+        f"{options.feed}{', with the page open' if options.page else ''}: "
+        f"{len(latencies) / taken:,.0f} "
         f"updates a second for {taken:.0f} s; "
         f"median {median:.1f} ms, p99 {p99:.1f} ms, worst {worst:.0f} ms; "
         f"{(server.usage()[0] - busy) / taken:.0%} of a core"

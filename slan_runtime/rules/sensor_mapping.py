@@ -23,8 +23,7 @@ from ..parsing.vocabulary import (
     UNCLEAR,
     VENOUS,
 )
-from ..schema.codes import LOINC, is_standard
-from ..schema.codes import MDC as MDC
+from ..schema.codes import LOINC, MDC, is_standard
 from ..schema.sensors import Schema, Sensor, icu_schema, name_key, split_unit
 from .site import Meaning, Site
 

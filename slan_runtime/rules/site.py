@@ -12,7 +12,8 @@ import msgspec
 
 from ..errors import SlanError
 from ..parsing.vocabulary import ALL_ROLES
-from ..schema.sensors import name_key, unit_key
+from ..schema.sensors import name_key
+from ..schema.units import unit_key
 
 
 class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -17,8 +17,7 @@ import numpy as np
 
 from ..errors import SlanError
 from .codes import CODES, SensorCodes
-from .units import NOT_STATED, STATED_UNITS, Rule, possible_keys, same_dimension
-from .units import unit_key as unit_key
+from .units import NOT_STATED, STATED_UNITS, Rule, possible_keys, same_dimension, unit_key
 
 Merge = Literal["mean", "sum", "min", "max", "last"]
 Side = Literal["low", "high"]

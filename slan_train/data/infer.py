@@ -16,7 +16,8 @@ from slan_runtime.readers.tables.observations import Observations
 from slan_runtime.records.conversion import groups
 from slan_runtime.records.records import Records
 from slan_runtime.rules.sensor_mapping import IGNORED
-from slan_runtime.schema.sensors import LARGEST, Schema, Sensor, name_key, split_unit, unit_key
+from slan_runtime.schema.sensors import LARGEST, Schema, Sensor, name_key, split_unit
+from slan_runtime.schema.units import unit_key
 from slan_runtime.timeline.forks import take_or
 
 MOST_CATEGORIES = 30

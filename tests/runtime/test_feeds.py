@@ -446,6 +446,7 @@ def test_the_trail_is_judged_by_what_was_issued_in_time(shipped, tmp_path):
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
+        (results("A", 2, obx("6690-2", 7.1, "10^9/L")), {(2, "WBC"): [7.1]}),
         (results("A", 2, obx("2524-7", 18.016, "^mg/dL")), {(2, "Lactate"): [2]}),
         (
             results("A", 2, obx("14682-9", 88.42, "µmol/L"), charset="8859/1").encode("latin-1"),

@@ -12,7 +12,7 @@ from ...errors import SlanError
 from ...facts import Identifier, Move, Movement, Revision, Setting
 from ...ingest_report import Reason
 from ...parsing.vocabulary import REVISIONS, VENOUS, is_intensive_care
-from ...rules.sensor_mapping import MDC
+from ...schema.codes import MDC
 from ...schema.sensors import name_key
 from . import fhir_resources as r4
 from .fhir_references import Context, Resource, target_of

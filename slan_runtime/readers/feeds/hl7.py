@@ -5,6 +5,7 @@ Fields are numbered as in the standard: `result[5]` is OBX-5.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from ...facts import Identifier, Move, Movement, Revision, Setting
 from ...ingest_report import Reason
 from ...parsing.vocabulary import REVISIONS, VENOUS
 from ...rules.identity import is_foreign
-from ...rules.sensor_mapping import MDC
 from ...rules.site import Site
+from ...schema.codes import MDC
 from ...schema.sensors import name_key
 from .hl7_segments import NO_SEGMENT, Segment, Unsupported
 from .hl7_times import MessageClock, parse_moment
@@ -238,6 +239,8 @@ def _codes(result: Segment) -> list[str]:
 
 def _unit(result: Segment) -> str:
     code, text, system, alternate, alternate_text, *_ = result.components(6)
+    if code.endswith("10") and re.fullmatch(r"\d+\s*/.+", text):  # 10^9/L, with its ^ unescaped
+        return f"{code}^{text}"
     return _with_system(code, system) if code else text or alternate or alternate_text
 
 

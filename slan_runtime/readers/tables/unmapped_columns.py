@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from ...errors import SlanError
 from ...parsing.numbers import word
 from ...parsing.vocabulary import REVISIONS
-from ...schema.sensors import icu_schema, name_key, unit_key
+from ...schema.sensors import icu_schema, name_key
+from ...schema.units import unit_key
 from ...timeline.measurements import Revision
 from .headers import BARE_TIME_UNIT, role_of, time_unit
 from .sheets import Sheet
