@@ -103,7 +103,11 @@ class Move(enum.StrEnum):
     AMEND_ADMIT = "amend admit"
     """It gives the visit's admission another time."""
     RENUMBER = "renumber"
-    """The visit that was numbered `part` is now numbered `visit`."""
+    """The visit that was numbered `old_visit` is now numbered `visit`."""
+
+
+LISTED = (Move.LISTED, Move.LISTED_BY_NAME)
+ADMISSIONS = (Move.ADMIT, Move.ARRIVE, *LISTED)
 
 
 class Setting(enum.StrEnum):
@@ -123,8 +127,8 @@ class Movement(NamedTuple):
     visit: str = ""
     ward: str = ""
     bed: str = ""
-    origin: str = ""
-    """The patient's number in the message. It is empty for a stays table or a command."""
+    sent_under: str = ""
+    """The patient's number in the message, before any merge."""
     recorded: int = 0
     """When it was recorded or sent, or 0."""
     until: int = NEVER
@@ -132,6 +136,12 @@ class Movement(NamedTuple):
     setting: Setting = Setting.UNSTATED
     part: str = ""
     """The id of the part of the visit that it is about, such as a FHIR Encounter in the ICU."""
+    old_visit: str = ""
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether it comes from a stays table or a command, and not from a message."""
+        return not self.sent_under
 
 
 BIRTH_DATE = "(birth date)"
@@ -171,6 +181,8 @@ class VisitMove(NamedTuple):
     visit: str
     wrong: Identifier
     right: Identifier
+    arrival: int = 0
+    """As in `Version`."""
 
 
 @dataclass
@@ -183,6 +195,11 @@ class Facts:
     demographics: list[tuple[Identifier, Demographic]] = field(default_factory=list)
     merges: list[Merge] = field(default_factory=list)
     visit_moves: list[VisitMove] = field(default_factory=list)
+
+    def admitted(self) -> list[Identifier]:
+        """The identifiers that are given a stay: by an admission, or by a visit that is moved."""
+        admitted = [who for who, movement in self.movements if movement.kind in ADMISSIONS]
+        return admitted + [move.right for move in self.visit_moves]
 
     def identifiers(self) -> list[Identifier]:
         """Each identifier that any of the facts names, once."""

@@ -16,7 +16,7 @@ from .errors import LeftOutWarning
 from .ingest_report import IngestReport, Reason, listing
 from .model_file.session import Session
 from .scoring.alerts import LEVELS, STATUSES
-from .scoring.assessments import Assessments, blank_assessment, history
+from .scoring.assessments import Assessments, assess_every_step, blank_assessment
 from .scoring.attribution import Attributions, attribute
 from .scoring.evidence import Evidence
 from .timeline.cohort import Cohort, Stays
@@ -71,7 +71,7 @@ class Scores:
     def of(cls, session: Session, cohort: Cohort, report: IngestReport) -> Scores:
         """Score a cohort with the batch engine."""
         evidence = functools.partial(Evidence.of_cohort, cohort, session.resolution)
-        risks = history(session, cohort, report)
+        risks = assess_every_step(session, cohort, report)
         return cls(session, cohort.clock, cohort.stays, risks, report, evidence)
 
     def warned(self) -> Scores:

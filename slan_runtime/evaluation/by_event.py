@@ -14,7 +14,7 @@ from ..outcomes.at_risk import FollowUp, follow_up
 from ..outcomes.labels import Examples, Labels
 from ..outcomes.measures import has_both_classes
 from ..outcomes.task import Task
-from ..scoring.assessments import assess, history
+from ..scoring.assessments import assess, assess_every_step
 from ..timeline.cohort import Cohort
 from ..timeline.forks import Moments
 from . import drift, metrics
@@ -88,7 +88,7 @@ def by_event(model: Model, cohort: Cohort, labels: Labels, news2: News2 | None) 
     events = Events.of(task, cohort, labels)
     hours = events.hours
     shown, _ = assess(model.session, hours, cohort.at(hours, model.resolution))
-    rows = history(model.session, cohort.up_to(hours))
+    rows = assess_every_step(model.session, cohort.up_to(hours))
     scores = {"model": np.nan_to_num(shown.risk[:, 0])}
     alerts = []
     for level, alert in enumerate(model.card.calibration.alerts, 1):

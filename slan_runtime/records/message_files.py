@@ -10,7 +10,7 @@ import numpy as np
 
 from ..clock import NEVER
 from ..errors import SlanError
-from ..facts import Demographic, Identifier, Movement, Observation
+from ..facts import Demographic, Identifier, Movement, Observation, VisitMove
 from ..ingest_report import IngestReport, Reason
 from ..readers.feeds import fhir, hl7, hl7_segments, plain
 from ..readers.feeds.message import Message
@@ -18,6 +18,7 @@ from ..readers.files import File
 from ..readers.tables.observations import Observations
 from ..readers.tables.stay_table import StayTable
 from ..rules import stays
+from ..rules.admissions import admitted_stays
 from ..rules.identity import Patients, display_names
 from ..rules.revisions import retractions
 from ..rules.sensor_mapping import SensorMapper
@@ -113,8 +114,7 @@ class FilePatients:
         self._mapper = mapper
         self._site = mapper.site
         identifiers = [*facts.identifiers(), *map(Identifier, in_tables)]
-        admitted = [who for who, movement in facts.movements if movement.kind in stays.ADMISSIONS]
-        admitted += [move.right for move in facts.visit_moves]
+        admitted = facts.admitted()
         patients = Patients(identifiers, admitted, facts.merges, self._site)
         for identifier in identifiers:
             patients.require_unambiguous(identifier)
@@ -132,7 +132,7 @@ class FilePatients:
             self._demographics[self.names[str(identifier)]].append(demographic)
         self._patient_of_row = [self.names[str(who)] for who, _ in facts.observations]
         for move in facts.visit_moves:
-            self._move_visit(move.visit, self.names[str(move.wrong)], self.names[str(move.right)])
+            self._move_visit(move)
 
     def observations(self) -> Observations:
         """The observations under their patients, with the retractions of moved results."""
@@ -189,20 +189,21 @@ class FilePatients:
 
     def _stays_of(self, patient: str) -> list[stays.Stay]:
         movements = self._movements[patient]
-        return stays.admitted_stays(self._numbers.get(patient, patient), movements, self._site)
+        return admitted_stays(self._numbers.get(patient, patient), movements, self._site)
 
-    def _move_visit(self, visit: str, wrong: str, right: str) -> None:
+    def _move_visit(self, move: VisitMove) -> None:
+        visit = move.visit
+        wrong = self.names[str(move.wrong)]
+        right = self.names[str(move.right)]
         for span in stays.spans_of_visit(visit, self._stays_of(wrong)):
             for row, (_, observation) in enumerate(self._files.facts.observations):
-                is_in_span = stays.is_within(observation.time, span.since, span.until)
-                if is_in_span and (self._patient_of_row[row], observation.visit) == (
-                    wrong,
-                    span.visit,
-                ):
+                # After the move, only its visit number shows that a value is misfiled.
+                is_misfiled = span.visit or observation.version.arrival < move.arrival
+                if is_misfiled and self._patient_of_row[row] == wrong and span.holds(observation):
                     self._patient_of_row[row] = right
         moved = [movement for movement in self._movements[wrong] if movement.visit == visit]
         self._movements[wrong] = [each for each in self._movements[wrong] if each.visit != visit]
-        self._movements[right] += [each._replace(origin=self._numbers[right]) for each in moved]
+        self._movements[right] += [each._replace(sent_under=self._numbers[right]) for each in moved]
 
 
 def static_rows(

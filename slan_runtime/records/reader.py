@@ -101,11 +101,11 @@ class Reader:
             table = self._stays_in_labels(label_table)
 
         if table:
-            rows, owner = _assigned(rows, clock, table, "label" if stays is None else "stay")
+            rows, stay_of_row = _assigned(rows, clock, table, "label" if stays is None else "stay")
         else:
-            table, owner = StayTable.implied_by(rows)
+            table, stay_of_row = StayTable.implied_by(rows)
         demographics = patients.features(table) if patients else []
-        return Records(rows, owner, clock, table, label_table, self.mapper, demographics)
+        return Records(rows, stay_of_row, clock, table, label_table, self.mapper, demographics)
 
     def tables(
         self,
@@ -223,14 +223,14 @@ def _assigned(
     """The rows with their real patients, and each row's stay in the table, which lists `what`."""
     if table.named and pd.Index(table.name).is_unique:
         rows = with_patients(rows, dict(zip(table.name, table.patient, strict=True)).get)
-    owner = table.assign(rows, clock)
-    if (owner < 0).all():
+    stay_of_row = table.assign(rows, clock)
+    if (stay_of_row < 0).all():
         raise SlanError(
             f"{table.source}: no {what} matches a patient. It has {listing(table.patient, 3)}, and "
             f"the measurements have {listing(rows.patient.categories, 3)}; use the same "
             "identifiers in both."
         )
-    return rows, owner
+    return rows, stay_of_row
 
 
 def _one_ahead(sheets: Iterator[Sheet]) -> Iterator[Sheet]:

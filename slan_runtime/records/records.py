@@ -27,7 +27,7 @@ class Records:
     """One input's observations with their stays and labels, not yet matched to any model."""
 
     rows: Observations
-    owner: np.ndarray
+    stay_of_row: np.ndarray
     """Each row's stay in `stays`, or −1."""
     clock: Clock
     stays: StayTable
@@ -66,7 +66,7 @@ class Records:
         self.mapper.require_one_meaning(schema)
         if check_spelling:
             require_known_targets(self.mapper.site, schema)
-        rows = convert(self.rows, self.owner, schema, report, check_spelling=check_spelling)
+        rows = convert(self.rows, self.stay_of_row, schema, report, check_spelling=check_spelling)
         report.leave_out(Reason.NO_STAY, rows.stay < 0, rows.sensor, schema.names)
         rows = rows[rows.stay >= 0]
 
@@ -78,13 +78,13 @@ class Records:
         rows = rows[inside]
         self._require_any_series(rows, schema, report)
 
-        has_rows = np.bincount(self.owner + 1, minlength=len(stays) + 1)[1:] > 0
+        has_rows = np.bincount(self.stay_of_row + 1, minlength=len(stays) + 1)[1:] > 0
         static = self._static_at(start)
         if static is not None:
             static = static[has_rows[static.time]]
-            owner = static.time.astype(np.int32)
+            stay_of_row = static.time.astype(np.int32)
             at_start = static.replace(time=np.zeros_like(static.time))
-            features = convert(at_start, owner, schema, report, check_spelling=check_spelling)
+            features = convert(at_start, stay_of_row, schema, report, check_spelling=check_spelling)
             rows = Measurements.concatenate([rows, features])
         if not has_rows.all():
             report.note(f"{np.sum(~has_rows):,} stays of {self.stays.source} have no rows.")
@@ -110,8 +110,8 @@ class Records:
         if (start != NEVER).all():
             return start
         first = np.full(len(self.stays.start), NEVER)
-        owned = self.owner >= 0
-        np.minimum.at(first, self.owner[owned], self.rows.time[owned])
+        owned = self.stay_of_row >= 0
+        np.minimum.at(first, self.stay_of_row[owned], self.rows.time[owned])
         return np.where(start != NEVER, start, np.where(first == NEVER, first.min(), first))
 
     def _since_hour_zero(self, rows: Measurements, start: np.ndarray) -> Measurements:

@@ -51,7 +51,7 @@ def _admissions(records: Records) -> np.ndarray:
         raise SlanError("A split by date needs dates; give --stays with each stay's start.")
     start = records.stays.start.copy()
     if (start == NEVER).any():
-        owned = records.owner >= 0
-        np.minimum.at(start, records.owner[owned], records.rows.time[owned])
+        owned = records.stay_of_row >= 0
+        np.minimum.at(start, records.stay_of_row[owned], records.rows.time[owned])
     stay = records.require_labels().match(records.stays.patient, records.stays.name)
     return take_or(start, stay, start.min())

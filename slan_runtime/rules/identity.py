@@ -19,11 +19,11 @@ class Patients:
     def __init__(
         self,
         identifiers: Iterable[Identifier],
-        admitted: Sequence[Identifier],
+        ever_admitted: Sequence[Identifier],
         merges: Iterable[Merge],
         site: Site,
     ) -> None:
-        """All three are in order of arrival. `admitted` are those that an admission has named.
+        """All three are in order of arrival. `ever_admitted` are those that an admission has named.
 
         The admitted are placed first, so that a stray message never takes an identifier from them.
         """
@@ -31,15 +31,18 @@ class Patients:
         self._groups: dict[str, list[list[Identifier]]] = defaultdict(list)
         """By value: the groups of identifiers that agree with one another."""
         self._belongs_to: dict[Identifier, Identifier] = {}
-        self._admitted = set(admitted)
+        self._ever_admitted = set(ever_admitted)
         others = sorted(identifiers, key=lambda identifier: not _is_fhir_issued(identifier))
-        for identifier in dict.fromkeys([*admitted, *others]):
+        for identifier in dict.fromkeys([*ever_admitted, *others]):
             self._place(identifier)
         for merge in standing_merges(merges):
             replaced = self.patient(merge.replaced)
             remaining = self.patient(merge.remaining)
             if replaced != remaining:
                 self._belongs_to[replaced] = remaining
+            elif merge.replaced.value == replaced.value != merge.remaining.value:
+                del self._belongs_to[merge.remaining]  # The patient gets an earlier number back.
+                self._belongs_to[replaced] = merge.remaining
 
     def patient(self, identifier: Identifier) -> Identifier:
         """The identifier that stands for the same patient as this one."""
@@ -50,7 +53,9 @@ class Patients:
     def require_unambiguous(self, identifier: Identifier) -> None:
         """Refuse an identifier that fits several patients, unless only one has been admitted."""
         groups = self._fitting_groups(identifier)
-        groups = [group for group in groups if group[0] in self._admitted] or groups
+        if identifier in self._ever_admitted and any(group[0] == identifier for group in groups):
+            return  # A patient was first admitted under exactly this identifier.
+        groups = [group for group in groups if group[0] in self._ever_admitted] or groups
         if len({self.patient(group[0]) for group in groups}) > 1:
             raise SlanError(
                 f"The identifier {identifier} may be two people's: "

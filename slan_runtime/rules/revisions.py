@@ -54,10 +54,10 @@ def reasons_left_out(rivals: Sequence[Measurement], is_static: bool) -> list[Rea
     return reasons
 
 
-def standing(measurements: Sequence[Measurement], series: int) -> list[Measurement]:
+def standing(measurements: Sequence[Measurement], series_count: int) -> list[Measurement]:
     """Those of one stay that stand, in order of time, sensor and value.
 
-    Inputs from number `series` on are static. Rival corrections stand as one doubtful value each,
+    Inputs from number `series_count` on are static. Rival corrections stand as doubtful values,
     so that the risk gets a caution.
     """
     kept = []
@@ -66,7 +66,7 @@ def standing(measurements: Sequence[Measurement], series: int) -> list[Measureme
             if stands_alone(rivals[0].value, rivals[0].revision):
                 kept.append(rivals[0])
             continue
-        reasons = reasons_left_out(rivals, rivals[0].sensor >= series)
+        reasons = reasons_left_out(rivals, rivals[0].sensor >= series_count)
         for rival, reason in zip(rivals, reasons, strict=True):
             if reason is None:
                 kept.append(rival)
@@ -81,14 +81,14 @@ def stands_alone(value: Any, revision: Any) -> Any:
     return is_result & (value == value)
 
 
-def without_effect(
-    new: Iterable[Measurement], everything: Iterable[Measurement], series: int
+def why_overruled(
+    new: Iterable[Measurement], everything: Iterable[Measurement], series_count: int
 ) -> dict[int, Reason]:
     """By sensor, why `new` values or withdrawals change nothing. `everything` includes them."""
     wanted = set(map(resend_key, new))
     found: dict[int, Reason] = {}
     for rivals in _grouped(everything):
-        reasons = reasons_left_out(rivals, rivals[0].sensor >= series)
+        reasons = reasons_left_out(rivals, rivals[0].sensor >= series_count)
         for rival, reason in zip(rivals, reasons, strict=True):
             if reason is None or reason is Reason.REPEAT or resend_key(rival) not in wanted:
                 continue
@@ -107,13 +107,17 @@ def retractions(
     With these among the rivals, rule 3 needs to look no further than one patient, time and sensor.
     """
     in_order = _oldest_first(versions)
-    finals = {_place(*entry) for entry in in_order if entry[1].revision <= Revision.ORIGINAL}
+    unrevised_places = {
+        _place(*entry) for entry in in_order if entry[1].revision <= Revision.ORIGINAL
+    }
     found = []
     for (patient, old), (new_patient, new) in itertools.pairwise(in_order):
         if _place(patient, old) == _place(new_patient, new) or not _supersedes(new, old):
             continue
         # Under an identity that may recur, only a revision moves a result, and only a sole one.
-        if new.version.id_may_recur and (new.revision <= Revision.ORIGINAL or len(finals) > 1):
+        if new.version.id_may_recur and (
+            new.revision <= Revision.ORIGINAL or len(unrevised_places) > 1
+        ):
             continue
         delay = max(new.time + new.delay - old.time, 0)
         retraction = old._replace(
@@ -206,10 +210,14 @@ def _without_withdrawn(rivals: list[Measurement]) -> tuple[list[Measurement], li
 def _withdrawn_by(withdrawal: Measurement, results: list[Measurement]) -> list[Measurement]:
     result_id = withdrawal.version.result_id
     if result_id and (versions := [r for r in results if r.version.result_id == result_id]):
-        return _issued_before(_awaiting(withdrawal, versions), versions)
+        if withdrawal.revision == Revision.RETRACTION:  # It spares the version that caused it.
+            versions = [each for each in versions if each.version != withdrawal.version]
+        return versions and _issued_before(
+            _no_earlier_than_its_result(withdrawal, versions), versions
+        )
 
     if equals := [result for result in results if result.value == withdrawal.value]:
-        withdrawal = _awaiting(withdrawal, equals)
+        withdrawal = _no_earlier_than_its_result(withdrawal, equals)
         named = _issued_before(withdrawal, equals)
         # What the withdrawn result had replaced does not come back.
         replaced = [
@@ -223,11 +231,11 @@ def _withdrawn_by(withdrawal: Measurement, results: list[Measurement]) -> list[M
     if result_id or math.isfinite(withdrawal.value) or not results:
         return []
     if withdrawal.version.dated:
-        withdrawal = _awaiting(withdrawal, results)
+        withdrawal = _no_earlier_than_its_result(withdrawal, results)
     return _issued_before(withdrawal, results)
 
 
-def _awaiting(withdrawal: Measurement, results: list[Measurement]) -> Measurement:
+def _no_earlier_than_its_result(withdrawal: Measurement, results: list[Measurement]) -> Measurement:
     """A withdrawal that overtook its result on the way counts as arriving with it."""
     arrival = max(withdrawal.version.arrival, min(result.version.arrival for result in results))
     return withdrawal._replace(version=msgspec.structs.replace(withdrawal.version, arrival=arrival))

@@ -150,7 +150,7 @@ def takes_effect(value: Any, revision: Any, is_impossible: Any) -> Any:
     A correction without a valid value still voids what it corrects. A withdrawal of an impossible
     number names a result that never counted.
     """
-    withdraws = (revision >= Revision.WITHDRAWAL) > is_impossible
+    withdraws = (revision >= Revision.WITHDRAWAL) & np.logical_not(is_impossible)
     return (value == value) | (revision == Revision.CORRECTION) | withdraws
 
 

@@ -87,12 +87,14 @@ class _Prepared(NamedTuple):
     counts: IngestReport
 
 
-def history(session: Session, cohort: Cohort, report: IngestReport | None = None) -> Assessments:
+def assess_every_step(
+    session: Session, cohort: Cohort, report: IngestReport | None = None
+) -> Assessments:
     """A row for each step in which something became known, with only what was known by then."""
 
     def prepare(part: Cohort) -> _Prepared:
         counts = IngestReport()
-        moments, bedside = part.history(session.resolution, counts)
+        moments, bedside = part.bedside_at_each_step(session.resolution, counts)
         return _Prepared(moments, bedside, counts)
 
     first_stays, parts = zip(*cohort.parts(_ROWS_AT_ONCE), strict=True)

@@ -205,7 +205,7 @@ class Service:
 
         def work(ward: LiveWard, now: int) -> views.Current | None:
             stay = _latest_stay(ward, name)
-            return self._current(ward, stay, now) if ward.catch_up(stay, now) else None
+            return self._current(ward, stay, now) if ward.work_one_slice(stay, now) else None
 
         while (current := await self.worker.run(work)) is None:
             pass

@@ -33,7 +33,9 @@ class Chart(NamedTuple):
     """The chart that stands for the same patient. Stays belong to that one."""
     admission_order: int | None
     from_files: bool
+    """Whether its observations imply a stay even without an admission."""
     closed: bool
+    """Whether it was discharged by hand on elapsed times, so that its identifier starts anew."""
 
 
 class StoredMerge(NamedTuple):

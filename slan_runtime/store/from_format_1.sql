@@ -40,16 +40,16 @@ FROM untimed_rows WHERE revision = 2;
 
 INSERT INTO movements
 SELECT chart, iif(kind = 'cancel', 'cancel ' || name, kind), time, stay,
-    iif(kind = 'cancel', '', name), value, origin, recorded, 4503599627370496, '', ''
+    iif(kind = 'cancel', '', name), value, origin, recorded, 4503599627370496, '', '', ''
 FROM old_events WHERE kind NOT IN ('born', 'authority', 'fact') ORDER BY rowid;
 
 -- Stays tables and discharges by hand were kept only as the stays that they gave.
 INSERT OR IGNORE INTO movements
-SELECT chart, iif(by_name, 'listed by name', 'listed'), since, name, '', '', '', 0, until, '', ''
+SELECT chart, iif(by_name, 'listed by name', 'listed'), since, name, '', '', '', 0, until, '', '', ''
 FROM old_stays WHERE declared AND place IS NULL;
 
 INSERT OR IGNORE INTO movements
-SELECT chart, 'discharge', max(max(until, since + 1)), '', '', '', '', 0, 4503599627370496, '', ''
+SELECT chart, 'discharge', max(max(until, since + 1)), '', '', '', '', 0, 4503599627370496, '', '', ''
 FROM old_stays WHERE discharged AND place IS NULL GROUP BY chart, iif(declared, NULL, since);
 
 UPDATE charts SET admission_order = id WHERE id IN (

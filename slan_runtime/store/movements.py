@@ -1,13 +1,12 @@
 """The stored movements and demographics, from which the stays follow."""
 
-from ..facts import Demographic, Move, Movement, Setting
-from ..rules.stays import LISTED
-from .charts import OF_PATIENT
+from ..facts import LISTED, Demographic, Move, Movement, Setting
+from .charts import OF_PATIENT, Chart
 from .database import Database
 
 _MOVEMENT = ", ".join(Movement._fields)
 _DEMOGRAPHIC = ", ".join(Demographic._fields)
-_IS_LISTED = f"origin = '' AND kind IN {tuple(map(str, LISTED))}"
+_IS_LISTED = f"sent_under = '' AND kind IN {tuple(map(str, LISTED))}"
 
 
 class StoredMovements:
@@ -49,7 +48,7 @@ class StoredMovements:
     def refile(self, patient: int, visit: str, chart: int, number: str) -> int:
         """Move a visit's movements to the chart with this number, and count them."""
         return self._execute(
-            "UPDATE OR REPLACE movements SET chart = ?, origin = ? "
+            "UPDATE OR REPLACE movements SET chart = ?, sent_under = ? "
             f"WHERE {OF_PATIENT} AND visit = ?",
             [chart, number, patient, visit],
         ).rowcount
@@ -63,13 +62,13 @@ class StoredMovements:
         query = f"SELECT {_DEMOGRAPHIC} FROM demographics WHERE {OF_PATIENT} ORDER BY rowid"
         return list(map(Demographic._make, self._execute(query, [patient])))
 
-    def add_demographic(self, chart: int, fact: Demographic, *, replacing: bool) -> bool:
+    def add_demographic(self, chart: Chart, fact: Demographic, *, replacing: bool) -> bool:
         """Store a static feature, and return whether that may change which value counts.
 
         With `replacing`, it takes the place of other values for the same name and stay.
         """
-        same_feature = "chart = ? AND name = ? AND time = ? AND visit = ?"
-        which = [chart, fact.name, fact.time, fact.visit]
+        same_feature = f"{OF_PATIENT} AND name = ? AND time = ? AND visit = ?"
+        which = [chart.owner, fact.name, fact.time, fact.visit]
         latest = self._execute(
             f"SELECT value, unit FROM demographics WHERE {same_feature} "
             "ORDER BY recorded DESC, rowid DESC LIMIT 1",
@@ -82,6 +81,6 @@ class StoredMovements:
             f"INSERT INTO demographics (chart, {_DEMOGRAPHIC}) VALUES (?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET recorded = excluded.recorded "
             "WHERE excluded.recorded > recorded",
-            [chart, *fact],
+            [chart.id, *fact],
         )
         return differs and written.rowcount > 0

@@ -13,7 +13,8 @@ _KEY = "chart, time, visit, label, value, revision, delay, result_id, dated, sen
 _COLUMNS = f"{_KEY}, name, unit, id_may_recur, arrival"
 _RENEW = (
     f"SET name = ?11, unit = ?12 WHERE ({_KEY}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) "
-    "AND (name, unit) != (?11, ?12) AND ?13 NOT NULL AND ?14 NOT NULL"
+    "AND (name, unit) != (?11, ?12) "
+    "AND ?13 NOT NULL AND ?14 NOT NULL"  # always true; a statement must use all its parameters
 )
 _IN_SPAN = f"{OF_PATIENT} AND time >= ? AND time < ?"
 _SENT = f"revision != {Revision.RETRACTION:d}"
@@ -91,13 +92,13 @@ class StoredObservations:
         return self._execute(query, [result_id]).fetchone() is not None
 
     def versions(self, result_id: str) -> list[tuple[int, Observation]]:
-        """The latest observations with this identity, each with its patient."""
+        """The latest observations with this identity, each with its chart."""
         rows = self._execute(
-            f"SELECT {_COLUMNS}, (SELECT owner FROM charts WHERE id = chart) FROM {self._table} "
+            f"{self._select} "
             f"WHERE result_id = ? AND result_id != '' AND {_SENT} ORDER BY arrival DESC LIMIT ?",
             [result_id, _LATEST_VERSIONS],
         )
-        return [(owner, _observation(row)) for *row, owner in rows]
+        return [(chart, _observation([chart, *rest])) for chart, *rest in rows]
 
     def refile(self, patient: int, visit: str, since: int, until: int, chart: int) -> int:
         """Move the patient's observations that name this visit to another chart, and count them."""

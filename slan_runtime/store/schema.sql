@@ -69,14 +69,15 @@ CREATE TABLE movements (
     visit TEXT NOT NULL,
     ward TEXT NOT NULL,
     bed TEXT NOT NULL,
-    origin TEXT NOT NULL,
+    sent_under TEXT NOT NULL,
     recorded INTEGER NOT NULL,
     until INTEGER NOT NULL,
     setting TEXT NOT NULL,
     part TEXT NOT NULL,
-    UNIQUE (chart, kind, time, visit, ward, bed, origin, recorded, until, setting, part)
+    old_visit TEXT NOT NULL,
+    UNIQUE (chart, kind, time, visit, ward, bed, sent_under, recorded, until, setting, part, old_visit)
 );
-CREATE INDEX listed_stays ON movements (visit) WHERE origin = '';
+CREATE INDEX listed_stays ON movements (visit) WHERE sent_under = '';
 
 -- Every message repeats these, so each value has one row, with its latest `recorded`.
 CREATE TABLE demographics (

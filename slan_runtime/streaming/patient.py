@@ -12,7 +12,7 @@ from ..model_file.session import Session
 from ..parsing.numbers import as_value
 from ..parsing.times import TimeStyle, parse_time
 from ..parsing.vocabulary import REVISIONS
-from ..rules.revisions import resend_key, without_effect
+from ..rules.revisions import resend_key, why_overruled
 from ..rules.sensor_mapping import split_pair
 from ..rules.values import Measurement, find_converter, measure
 from ..schema.sensors import name_key
@@ -89,7 +89,7 @@ class Patient:
             raise SlanError(f"{status!r} is not a status; use final, corrected or withdrawn.")
         available_at = None if available is None else self._since_hour_zero(available)
         left_out = self._take(self._since_hour_zero(time), values, revision, available_at)
-        for _ in self._scorer.catch_up():
+        for _ in self._scorer.run_changed_steps():
             pass
 
         checkpoint = self._scorer.checkpoints[-1]
@@ -150,7 +150,7 @@ class Patient:
             self._scorer.put(number, StepAccumulator.of(everything, self._schema))
             self._measurements[number] = together
         rivals = [measurement for measurement in everything if measurement.time == new[0].time]
-        return without_effect(new, rivals, len(self._schema.series))
+        return why_overruled(new, rivals, len(self._schema.series))
 
     def _parts(self, name: str, cell: Any) -> Iterator[tuple[str, Value]]:
         """The name and the value; or several, for a pair of pressures."""

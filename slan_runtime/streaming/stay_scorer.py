@@ -36,7 +36,7 @@ class Checkpoint(msgspec.Struct, array_like=True):
     """The time of the latest such reading that was not a static feature."""
     last_reading: int = -1
     """The time of the latest reading that stands, doubtful or not."""
-    last_arrival: int = -1
+    last_available: int = -1
     """When the last of the delayed measurements became available."""
     level: int = alerts.Level.NONE
     """Of the risk's own alert, without the rule on critical vital signs."""
@@ -53,7 +53,7 @@ class Checkpoint(msgspec.Struct, array_like=True):
     @property
     def known_at(self) -> int:
         """The time by which all of this had become known."""
-        return max(self.last_reading, self.last_arrival, 0)
+        return max(self.last_reading, self.last_available, 0)
 
     @property
     def last_vital_sign(self) -> int:
@@ -79,15 +79,15 @@ class Checkpoint(msgspec.Struct, array_like=True):
 
 
 class StayScorer:
-    """Holds the steps that follow the checkpoint `origin`, and runs those that have changed."""
+    """Holds the steps that follow the checkpoint `base`, and runs those that have changed."""
 
-    def __init__(self, session: Session, origin: Checkpoint) -> None:
+    def __init__(self, session: Session, base: Checkpoint) -> None:
         self._session = session
         self._unmeasured = np.full((1, session.sensors), math.nan, np.float32)
         self._no_scatter = np.zeros_like(self._unmeasured)
         self._numbers: list[int] = []
         self.steps: dict[int, StepAccumulator] = {}
-        self.checkpoints = [origin]
+        self.checkpoints = [base]
         """The lasting ones, and the last two, which serve the next step and the open one."""
 
     def put(self, number: int, step: StepAccumulator) -> None:
@@ -102,7 +102,7 @@ class StayScorer:
         while self.checkpoints[-1].number >= number:
             self.checkpoints.pop()
 
-    def catch_up(self) -> Iterator[Checkpoint]:
+    def run_changed_steps(self) -> Iterator[Checkpoint]:
         """Run the steps from the first that has changed, and give the checkpoint after each."""
         checkpoints = self.checkpoints
         done = checkpoints[-1].steps_taken - checkpoints[0].steps_taken
@@ -120,7 +120,7 @@ class StayScorer:
             number=number,
             steps_taken=before.steps_taken + 1,
             last_reading=max(before.last_reading, step.latest),
-            last_arrival=max(before.last_arrival, step.arrived),
+            last_available=max(before.last_available, step.last_available),
             history=history,
         )
         if values:

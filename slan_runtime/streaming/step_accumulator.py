@@ -140,7 +140,7 @@ class StepAccumulator(msgspec.Struct, array_like=True):
     """The time of the latest measurement, whether or not it stands."""
     latest: int = -1
     """The time of the latest reading that stands, doubtful or not."""
-    arrived: int = -1
+    last_available: int = -1
     """When the last of the delayed measurements became available."""
 
     @classmethod
@@ -161,7 +161,7 @@ class StepAccumulator(msgspec.Struct, array_like=True):
             if measurement.time > self.last_times.get(measurement.sensor, -1):
                 self.last_times[measurement.sensor] = measurement.time
             if measurement.delay:
-                self.arrived = max(self.arrived, measurement.time + measurement.delay)
+                self.last_available = max(self.last_available, measurement.time + measurement.delay)
         for time, sensor, value, _, _, _ in standing(measurements, len(schema.series)):
             self.latest = max(self.latest, time)
             if math.isinf(value):

@@ -132,7 +132,7 @@ class Cohort:
         runs, readings, in_runs = self.forked(moments, resolution, open_steps=open_steps)
         return Bedside.of(readings, runs, in_runs, self.schema, resolution)
 
-    def history(
+    def bedside_at_each_step(
         self, resolution: int, report: IngestReport | None = None
     ) -> tuple[Moments, Bedside]:
         """Find in each step the last moment at which something became known, and what was."""

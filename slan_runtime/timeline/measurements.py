@@ -101,7 +101,7 @@ def standing(
 
 def _fates_of_rivals(rivals: Measurements, group: np.ndarray, schema: Schema) -> np.ndarray:
     """For rows that are sorted by value within their `group` of one stay, time and sensor."""
-    # Nearly all rivals are plain results that were charted twice. Only their repeats go.
+    # A fast path: nearly all rivals are plain results, of which the rule only drops repeats.
     fate = np.where(run_starts(group, rivals.value), 0, _CODE[Reason.REPEAT])
     is_static = rivals.sensor >= len(schema.series)
     differs = run_starts(rivals.value) & ~run_starts(group)

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..clock import NEVER, common_clock
-from ..errors import SlanError
-from ..facts import Facts, Identifier, Movement, Observation, Revision
+from ..facts import LISTED, Facts, Identifier, Movement, Observation, Revision
 from ..rules import stays
 from ..rules.revisions import retractions
-from ..rules.values import Measurement, measure
-from ..schema.sensors import Schema
+from ..rules.values import Measurement
 from ..store.charts import Chart
+from ..store.observations import Added
 from ..store.stays import StoredStay
 from .census import Census
 
@@ -24,10 +23,10 @@ class StayNews:
     observations: list[Observation] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     """Those of the observations that have a time and take effect, on the chart's clock."""
-    added: int = 0
-    """How many observations of the patient were not stored yet."""
-    renamed: int = 0
-    """How many were stored, but under another name or unit."""
+    patient_rows_added: int = 0
+    """How many of the call's observations of this patient, in any stay, were not stored yet."""
+    needs_merging_afresh: bool = False
+    """Whether stored observations at these times were retracted, or are now read otherwise."""
     is_uncontested: bool = True
     """Whether it is certain that no other value overrules any of these. A replay may clear it."""
 
@@ -50,7 +49,6 @@ class Intake:
     def __init__(
         self,
         census: Census,
-        schema: Schema,
         facts: Facts,
         measurements: Sequence[Measurement | None],
         *,
@@ -65,7 +63,6 @@ class Intake:
         """
         self._census = census
         self._store = census.store
-        self._schema = schema
         self._facts = facts
         self._measurements = measurements
         self._from_files = from_files
@@ -86,24 +83,28 @@ class Intake:
         for identifier, chart in self._charts.items():
             news[chart.owner].identifiers.add(identifier)
 
-        counts = {each: self._store_observations(each, positions[each]) for each in positions}
-        moved_results = self._retract_moved_results()
+        added = {each: self._store_observations(each, positions[each]) for each in positions}
+        retracted = self._retract_moved_results()
         self._refile_moved_visits()
-        for patient in self._changed:
-            self._census.work_out_stays(patient)
+        for owner in self._changed:
+            self._census.work_out_stays(owner)
 
-        for patient in dict.fromkeys([*news, *moved_results, *self._changed]):
-            its_news = news[patient]
-            its_positions = sorted(
-                p for each in its_news.identifiers for p in positions.get(each, ())
-            )
-            self._sort_into_stays(patient, its_news, its_positions, moved_results.get(patient, []))
-            its_counts = [counts[each] for each in its_news.identifiers if each in counts]
-            for stay_news in its_news.stays:
-                stay_news.added = sum(added for added, _ in its_counts)
-                stay_news.added += len(moved_results.get(patient, []))
-                stay_news.renamed = sum(renamed for _, renamed in its_counts)
-                stay_news.is_uncontested = stay_news.added >= len(its_positions) and all(
+        for owner in dict.fromkeys([*news, *retracted, *self._changed]):
+            identifiers = news[owner].identifiers & positions.keys()
+            its_positions = sorted(position for each in identifiers for position in positions[each])
+            self._sort_into_stays(owner, news[owner], its_positions)
+            new = sum(added[each].new for each in identifiers)
+            renamed = any(added[each].renamed for each in identifiers)
+            has_no_resend = new == len(its_positions)
+            for stay_news in news[owner].stays:
+                stay = stay_news.stay
+                left = [
+                    each for each in retracted.get(owner, ()) if stay.holds(each.time, each.visit)
+                ]
+                stay_news.observations += left
+                stay_news.patient_rows_added = new
+                stay_news.needs_merging_afresh = renamed or bool(left)
+                stay_news.is_uncontested = has_no_resend and all(
                     each.revision <= Revision.ORIGINAL for each in stay_news.observations
                 )
         return news
@@ -111,9 +112,8 @@ class Intake:
     def _identify(self) -> None:
         """Find or make each identifier's chart, and the patient that it is part of."""
         charts = self._store.charts
-        admitted = {who for who, move in self._facts.movements if move.kind in stays.ADMISSIONS}
-        admitted |= {move.right for move in self._facts.visit_moves}
-        entangled = []
+        admitted = set(self._facts.admitted())
+        to_regroup = []
         for identifier in self._facts.identifiers():
             namesakes = charts.numbered(identifier.value)
             known = [chart for chart in namesakes if chart.identifier == identifier]
@@ -123,13 +123,13 @@ class Intake:
             if self._from_files and not chart.from_files:
                 charts.mark_from_files(chart.id)
             if len(namesakes) > len(known):
-                entangled.append(chart.id)
+                to_regroup.append(chart.id)
         for merge in self._facts.merges:
             replaced = self._charts[merge.replaced].id
             charts.add_merge(replaced, self._charts[merge.remaining].id, merge)
-            entangled.append(replaced)
-        for chart_id in entangled:
-            self._changed |= self._census.regroup(chart_id, speaking=self._charts)
+            to_regroup.append(replaced)
+        for chart_id in to_regroup:
+            self._changed |= self._census.regroup(chart_id, must_be_unambiguous=self._charts)
         if self._changed:
             self._charts = {each: charts[chart.id] for each, chart in self._charts.items()}
         for chart in self._charts.values():
@@ -144,19 +144,19 @@ class Intake:
             self._store.charts.set_clock(chart.id, self._facts.clock)
 
     def _store_movements(self) -> None:
-        """And the demographics. Both change the patient's stays."""
+        """Store the movements, demographics and visit moves, which all change stays."""
         stored = self._store.movements
         listed = set()
         for identifier, movement in self._facts.movements:
             chart = self._charts[identifier]
-            if movement.kind in stays.LISTED:
+            if movement.kind in LISTED:
                 self._unlist_earlier_versions(chart.owner, movement)
                 listed.add((identifier, movement.time))
             if stored.add(chart.id, movement):
                 self._changed.add(chart.owner)
         for identifier, fact in self._facts.demographics:
             chart = self._charts[identifier]
-            if stored.add_demographic(chart.id, fact, replacing=(identifier, fact.time) in listed):
+            if stored.add_demographic(chart, fact, replacing=(identifier, fact.time) in listed):
                 self._changed.add(chart.owner)
         for move in self._facts.visit_moves:
             wrong = self._charts[move.wrong]
@@ -164,14 +164,13 @@ class Intake:
             if wrong.owner != right.owner:
                 self._store.charts.add_visit_move(move.visit, wrong, right)
 
-    def _unlist_earlier_versions(self, patient: int, listed: Movement) -> None:
-        for earlier in self._store.movements.of_patient(patient):
+    def _unlist_earlier_versions(self, owner: int, listed: Movement) -> None:
+        for earlier in self._store.movements.of_patient(owner):
             if earlier != listed and stays.lists_same_stay(earlier, listed):
                 has_moved = (earlier.time, earlier.visit) != (listed.time, listed.visit)
-                self._store.movements.unlist(patient, earlier, with_features=has_moved)
+                self._store.movements.unlist(owner, earlier, with_features=has_moved)
 
-    def _store_observations(self, identifier: Identifier, positions: list[int]) -> tuple[int, int]:
-        """Returns how many were new, and how many others are now read as something else."""
+    def _store_observations(self, identifier: Identifier, positions: list[int]) -> Added:
         chart = self._charts[identifier]
         observations = [self._facts.observations[position][1] for position in positions]
         timed = [each for each in observations if each.time != NEVER]
@@ -205,9 +204,9 @@ class Intake:
         }
         found = defaultdict(list)
         for result_id in result_ids:
-            for patient, retraction in retractions(stored.versions(result_id)):
-                if stored.add(patient, [retraction], arrival=0).new:
-                    found[patient].append(retraction)
+            for chart, retraction in retractions(stored.versions(result_id)):
+                if stored.add(chart, [retraction], arrival=0).new:
+                    found[self._store.charts[chart].owner].append(retraction)
         return found
 
     def _may_move_a_result(self, observation: Observation) -> bool:
@@ -218,41 +217,48 @@ class Intake:
         return self._store.observations.is_revised(version.result_id)
 
     def _refile_moved_visits(self) -> None:
-        """Also what comes under the wrong patient after the move."""
-        for patient in {chart.owner for chart in self._charts.values()}:
-            for visit, right in self._store.charts.visit_moves_from(patient).items():
-                its_stays = self._census.work_out_stays(patient)
-                count = self._store.movements.refile(
-                    patient, visit, right.id, right.identifier.value
-                )
-                for named, since, until in stays.spans_of_visit(visit, its_stays):
-                    count += self._store.observations.refile(patient, named, since, until, right.id)
-                for concerned in (patient, right.owner) if count else ():
-                    self._census.outdate(concerned)
-                    self._changed.add(concerned)
+        """Put each moved visit's facts on the right chart, including those that come late."""
+        waiting = list({chart.owner for chart in self._charts.values()})
+        followed = set()
+        while waiting:
+            owner = waiting.pop()
+            for visit, right in self._store.charts.visit_moves_from(owner).items():
+                if right.owner == owner or (owner, visit) in followed:
+                    continue
+                followed.add((owner, visit))
+                if self._refile(owner, visit, right):
+                    waiting.append(right.owner)  # from whom it may have moved on
 
-    def _sort_into_stays(
-        self, patient: int, news: PatientNews, positions: list[int], retracted: list[Observation]
-    ) -> None:
-        its_stays = self._store.stays.of_patient(patient)
+    def _refile(self, owner: int, visit: str, right: Chart) -> bool:
+        """Returns whether anything was misfiled."""
+        spans = stays.spans_of_visit(visit, self._census.work_out_stays(owner))
+        count = self._store.movements.refile(owner, visit, right.id, right.identifier.value)
+        for named, since, until in spans:
+            count += self._store.observations.refile(owner, named, since, until, right.id)
+        for concerned in (owner, right.owner) if count else ():
+            self._census.outdate(concerned)
+            self._changed.add(concerned)
+        return count > 0
+
+    def _sort_into_stays(self, owner: int, news: PatientNews, positions: list[int]) -> None:
+        its_stays = self._store.stays.of_patient(owner)
         homes = self._homes(its_stays, positions)
         if self._from_files and None in homes:  # These may imply a new stay.
             before = its_stays
-            its_stays = self._census.work_out_stays(patient)
-            self._refuse_half_named_stays(patient, before, its_stays)
+            its_stays = self._census.work_out_stays(owner)
+            self._refuse_half_named_stays(owner, before, its_stays)
             homes = self._homes(its_stays, positions)
 
         news.stays = [StayNews(stay) for stay in its_stays]
         for position, home in zip(positions, homes, strict=True):
             if home is None:
                 news.strays.append(position)
-            else:
-                _, observation = self._facts.observations[position]
-                _add(news.stays[home], observation, self._measurements[position])
-        for retraction in retracted:
-            for stay_news in news.stays:
-                if stay_news.stay.holds(retraction.time, retraction.visit):
-                    _add(stay_news, retraction, measure(self._schema, retraction)[0])
+                continue
+            _, observation = self._facts.observations[position]
+            measurement = self._measurements[position]
+            news.stays[home].observations.append(observation)
+            if measurement and observation.time != NEVER:
+                news.stays[home].measurements.append(measurement)
 
     def _homes(self, its_stays: list[StoredStay], positions: list[int]) -> list[int | None]:
         """For each of these observations, the position of its stay among `its_stays`."""
@@ -267,20 +273,11 @@ class Intake:
         return homes
 
     def _refuse_half_named_stays(
-        self, patient: int, before: list[StoredStay], after: list[StoredStay]
+        self, owner: int, before: list[StoredStay], after: list[StoredStay]
     ) -> None:
         """A table's rows must name their stay always or never. Only messages may do both."""
         known = {stay.id for stay in before}
         for stay in after:
             is_undivided = not stay.admitted and not stay.by_name
             if is_undivided and stay.id not in known and not self._has_messages:
-                raise SlanError(
-                    f"Some rows of patient {self._census.name(patient)} name a stay and others do "
-                    "not; give --stays with each stay's start, to assign rows by time."
-                )
-
-
-def _add(news: StayNews, observation: Observation, measurement: Measurement | None) -> None:
-    news.observations.append(observation)
-    if measurement and observation.time != NEVER:
-        news.measurements.append(measurement)
+                raise stays.half_named(f"Patient {self._census.name(owner)}")

@@ -18,7 +18,7 @@ from ..streaming.evidence import evidence_of
 from ..streaming.stay_scorer import Checkpoint
 from .census import Census
 from .intake import Intake, PatientNews, StayNews
-from .message_checks import check_and_measure, without_effect
+from .message_checks import check_and_measure, ignored_movements_and_features
 from .replay import SHORT, Replay
 from .stay_scores import ScoredStay, as_scores
 
@@ -34,7 +34,7 @@ class Receipt(NamedTuple):
 class LiveWard:
     """Its methods run inside their caller's transaction, and `now` is milliseconds since 1970.
 
-    None of them takes long. A stay that needs more work is pending, and `catch_up` goes on with it.
+    None of them takes long. A stay that needs more work is pending; see `work_one_slice`.
     """
 
     def __init__(
@@ -57,22 +57,22 @@ class LiveWard:
         receipt = Receipt([], [*message.left_out, *problems])
         if not facts.clock and facts.identifiers():
             facts.clock = Clock.UTC
-        intake = Intake(self.census, self.session.schema, facts, measurements)
+        intake = Intake(self.census, facts, measurements)
         for news in intake.take().values():
             for stay_news in news.stays:
                 receipt.left_out.extend(self._take(stay_news, now))
             open_stays = [each.stay for each in news.stays if each.stay.is_open]
             receipt.stays.extend(open_stays[-1:])
-            receipt.left_out.extend(self._strays(facts, news, is_admitted=bool(open_stays)))
+            receipt.left_out.extend(self._strays(facts, news, has_open_stay=bool(open_stays)))
             stays = [each.stay for each in news.stays]
-            receipt.left_out.extend(without_effect(facts, news.identifiers, stays))
+            receipt.left_out.extend(ignored_movements_and_features(facts, news.identifiers, stays))
         return receipt._replace(left_out=list(dict.fromkeys(receipt.left_out)))
 
     def is_pending(self, stay: StoredStay) -> bool:
         """Whether the stay is open, and the last risk that was issued for it is outdated."""
         return stay.is_open and not (stay.issued and self.replay.is_current(stay))
 
-    def catch_up(self, stay: StoredStay, now: int) -> bool:
+    def work_one_slice(self, stay: StoredStay, now: int) -> bool:
         """Do some of the work that the stay's steps need. Returns whether they are up to date."""
         if stay.is_open and not self.is_pending(stay):
             return True
@@ -97,7 +97,7 @@ class LiveWard:
 
     def _take(self, news: StayNews, now: int) -> list[LeftOut]:
         """Rescore a stay if need be, and return its new values that others overrule."""
-        has_changed = news.observations and (news.added or news.renamed)
+        has_changed = news.observations and (news.patient_rows_added or news.needs_merging_afresh)
         if has_changed or self.is_pending(news.stay):
             self._score(news, now)
         if news.is_uncontested or news.stay.hour_zero is None:
@@ -105,15 +105,15 @@ class LiveWard:
         names = self.session.schema.names
         return [
             LeftOut(names[sensor], reason)
-            for sensor, reason in self.replay.without_effect(news).items()
+            for sensor, reason in self.replay.why_overruled(news).items()
         ]
 
-    def _strays(self, facts: Facts, news: PatientNews, *, is_admitted: bool) -> list[LeftOut]:
+    def _strays(self, facts: Facts, news: PatientNews, *, has_open_stay: bool) -> list[LeftOut]:
         """One patient's observations that fall in no stay."""
         if not news.strays:
             return []
         reason = Reason.OUTSIDE_STAY
-        if not is_admitted:
+        if not has_open_stay:
             charts = self.store.charts.numbered(next(iter(news.identifiers)).value)
             has_namesake = len({chart.owner for chart in charts}) > 1
             reason = Reason.OTHER_ISSUER if has_namesake else Reason.NOT_ADMITTED

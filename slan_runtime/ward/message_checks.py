@@ -52,7 +52,7 @@ def check_and_measure(
     return measurements, left_out
 
 
-def without_effect(
+def ignored_movements_and_features(
     facts: Facts, identifiers: set[Identifier], stays: Sequence[StoredStay]
 ) -> Iterator[LeftOut]:
     """One patient's new movements and static features that have left no mark on the stays."""

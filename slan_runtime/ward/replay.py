@@ -17,7 +17,7 @@ from ..facts import Demographic, Observation
 from ..ingest_report import Reason
 from ..model_file.session import Session
 from ..rules import stays
-from ..rules.revisions import standing, without_effect
+from ..rules.revisions import standing, why_overruled
 from ..rules.values import Measurement, measure
 from ..scoring.assessments import Assessment
 from ..store.stays import CachedCheckpoint, CachedStep, StoredStay
@@ -68,12 +68,12 @@ class Replay:
         """Take in the stay's news, and return its last checkpoint; or None if work remains."""
         stay = news.stay
         before = dict(vars(stay))
-        fresh = news.measurements if news.added or news.renamed else []
-        if self._must_restart(stay, fresh):
+        fresh = news.measurements if news.patient_rows_added else []
+        if self._must_restart(news):
             measurements = self._restart(stay, news)
         else:
             measurements = self._since_hour_zero(stay, fresh)
-        if news.renamed and news.observations:  # What they were read as before must go too.
+        if news.needs_merging_afresh and news.observations:
             times = [each.time - (stay.hour_zero or 0) for each in news.observations]
             self._add_to_backlog(stay, max(min(times), 0), min(max(times), NEVER // 2))
         changed = self._extended_steps(stay, measurements)
@@ -107,32 +107,36 @@ class Replay:
             observations = itertools.chain(self._static(stay, hour_zero), observations)
         return self._measured(observations, hour_zero)
 
-    def without_effect(self, news: StayNews) -> dict[int, Reason]:
+    def why_overruled(self, news: StayNews) -> dict[int, Reason]:
         """By sensor, why some of the new measurements do not stand beside the stored ones."""
         new = self._since_hour_zero(news.stay, news.measurements)
         times = {each.time for each in new}
         rivals = [each for time in times for each in self.measurements(news.stay, time, time + 1)]
-        return without_effect(new, rivals, len(self._schema.series))
+        return why_overruled(new, rivals, len(self._schema.series))
 
-    def _must_restart(self, stay: StoredStay, fresh: list[Measurement]) -> bool:
+    def _must_restart(self, news: StayNews) -> bool:
+        stay = news.stay
         if not self.is_current(stay) or stay.hour_zero is None:
             return True
-        may_move_hour_zero = any(each.time <= stay.hour_zero for each in fresh)
+        may_move_hour_zero = any(each.time <= stay.hour_zero for each in news.observations)
         return may_move_hour_zero and self._hour_zero(stay) != stay.hour_zero
 
     def _restart(self, stay: StoredStay, news: StayNews) -> list[Measurement]:
-        """Empty the cache. Returns the stay's measurements if they are all at hand."""
+        """Empty the cache. Returns the news' measurements if the patient has no others.
+
+        If there are others, the whole stay goes into the backlog.
+        """
         stay.hour_zero = self._hour_zero(stay)
         stay.model = self._session.digest
         if stay.hour_zero == NEVER:  # No reading is valid, so nothing is worth trusting later.
             first = next(self._observations(stay), None)
             stay.hour_zero = first.time if first else 0
-            stay.model = ""
+            stay.model = None
         self._cache.drop_steps(stay, 0, NEVER)
         self._cache.drop_checkpoints(stay, 0)
         stay.backlog_since = stay.backlog_until = 0
         count = len(news.observations)
-        is_all_new = news.added == count and count > 0
+        is_all_new = news.patient_rows_added == count and count > 0
         if is_all_new and not self._store.observations.has_more_than(count, stay.chart):
             # Those at hour 0 meet the static features, and so need their stored order of arrival.
             fresh = self._since_hour_zero(stay, news.measurements)
@@ -185,7 +189,8 @@ class Replay:
             until = max(until, stay.backlog_until)
         stay.backlog_since = since
         stay.backlog_until = until
-        self._cache.drop_steps(stay, -(-since // length), until // length)
+        first_whole = -(-since // length)  # rounded up: a half-merged step keeps what it has
+        self._cache.drop_steps(stay, first_whole, until // length)
 
     def _work_off_backlog(self, stay: StoredStay, changed: Steps, most: int) -> None:
         """Merge about `most` of the backlog's observations into `changed`."""
@@ -217,14 +222,14 @@ class Replay:
             self._save_unscored(stay, changed)
             return None
 
-        origin = self._last_checkpoint(stay)
-        steps = self.steps(stay, origin.number + 1, most=most + 1) | changed
+        base = self._last_checkpoint(stay)
+        steps = self.steps(stay, base.number + 1, most=most + 1) | changed
         numbers = sorted(steps)
-        scorer = StayScorer(self._session, origin)
+        scorer = StayScorer(self._session, base)
         for number in numbers[:most]:
             scorer.put(number, steps[number])
         self._cache.put_steps(
-            stay, (self._scored(after, steps[after.number]) for after in scorer.catch_up())
+            stay, (self._scored(after, steps[after.number]) for after in scorer.run_changed_steps())
         )
         # The open step's state would be written at every update, and is one step from the last.
         if closed := scorer.checkpoints[1:-1]:

@@ -17,7 +17,7 @@ from ..records.call import Call, read_call
 from ..records.reader import Table, Tables
 from ..rules.site import Site, SiteFile
 from ..scores import Scores
-from ..scoring.assessments import Assessment, history
+from ..scoring.assessments import Assessment, assess_every_step
 from ..scoring.evidence import Evidence
 from ..store.stays import StoredStay
 from ..store.store import Store
@@ -175,7 +175,6 @@ class Ward:
     def _intake(self, call: Call, arrival: int) -> Intake:
         return Intake(
             self._census,
-            self.session.schema,
             call.facts,
             call.measurements,
             from_files=True,
@@ -211,7 +210,7 @@ class Ward:
         """The stay's steps from the first in which one of the call's rows was known."""
         stay = touched.stay
         hour_zero = stay.hour_zero or 0
-        if now.last_arrival < 0:
+        if now.last_available < 0:
             steps = self._replay.assessments(stay, since=touched.first_time - hour_zero)
             return steps or self._replay.assessments(stay, most=1)
         # The cached steps hold late results where they were drawn, and so before they were known.
@@ -221,7 +220,7 @@ class Ward:
             return [now.assessment(self.session, now.known_at)]
         measurements = Measurements.of(list(self._replay.measurements(stay)))
         alone = as_stays([ScoredStay("", stay, [])])
-        as_known = history(
+        as_known = assess_every_step(
             self.session, Cohort(self.session.schema, Clock.ELAPSED, alone, measurements)
         )
         return as_known[as_known.time >= since].as_list()

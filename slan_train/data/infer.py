@@ -37,9 +37,9 @@ def infer_schema(
     A name that `known` has keeps that definition. Any other is a series, unless it comes from
     the stays table or is in each stay from the first row on and never changes.
     """
-    used = take_or(training, records.owner, False)
+    used = take_or(training, records.stay_of_row, False)
     rows = records.rows[used]
-    stay = records.owner[used]
+    stay = records.stay_of_row[used]
     first_time = np.full(len(training), NEVER)
     np.minimum.at(first_time, stay, rows.time)
     tables = [rows]

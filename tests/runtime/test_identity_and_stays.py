@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 import json
+from unittest import mock
 
 import pytest
 from support import read, slan
@@ -221,6 +222,15 @@ STAYS = {
         [ICU, event("A01", "A", 2, "ENDO", "V2"), event("A03", "A", 3, "ENDO", "V2")],
         [(0, None)],
     ),
+    "a preadmission": ([ICU, event("A01", "A", 2, "MICU", "V2", "P")], [(0, None)]),
+    "another visit is cancelled": (
+        [event("A01", "A", 0, visit=""), event("A11", "A", 2, "DIAL", "V9", "O")],
+        [(0, None)],
+    ),
+    "an earlier stay is amended": (
+        [event("A01", "A", 0), event("A03", "A", 5), event("A01", "A", 90), amendment(91, 0)],
+        [(0, 5), (90, None)],
+    ),
     "an outpatient alone": ([event("A01", "A", 2, "DIAL", "V2", "O")], []),
     "a ward first": (
         [event("A01", "A", 0, "W5"), event("A02", "A", 66, "MICU")],
@@ -310,6 +320,69 @@ def test_observations_may_name_their_encounter_and_patient_by_a_bundles_urn():
     ]
     content = json.dumps({"resourceType": "Bundle", "entry": entries}).encode()
     assert read(File("bundle", content))[0] == {("visit-x", 2, "GCS"): 3}
+
+
+def test_a_cancellation_that_is_sent_again_cancels_once(shipped):
+    moves = [event("A01", "A", 0, "W5"), event("A02", "A", 1, "4B"), event("A02", "A", 5, "W5")]
+    messages = (
+        *moves,
+        event("A12", "A", 6, "4B"),
+        event("A12", "A", 6, "4B"),
+        event("A12", "A", 7, "4B"),
+    )
+    assert ward(shipped, *messages, wards=("4B",)).stays() == [(1, None, "4B")]
+    text = "".join([*messages, results("A", 8, COMA)]).encode()
+    assert read(File("feed", text), site=Site(wards=("4B",)))[0] == {("V1", 7, "GCS"): 3}
+
+
+def test_a_moved_visit_is_followed_and_a_later_merge_causes_no_replay(shipped):
+    moves = [event("A45", new, 1, more=[f"MRG|{old}||||V1"]) for old, new in ("WR", "RS")]
+    live = ward(shipped, event("A01", "W", 0), *moves)
+    assert live.admitted() == ["S"]
+    live.send(event("A40", "S", 2, more=["MRG|R"]))
+    live.send(results("S", 1, COMA))
+    with mock.patch.object(live.ward.replay, "_restart", None):
+        live.send(results("S", 3, COMA))
+    live.send(event("A03", "W", 4))
+    assert live.admitted() == []
+
+
+def test_a_result_that_moved_during_a_merge_stays_moved_after_the_unmerge(shipped, tmp_path):
+    path = tmp_path / "ward.db"
+    first = results("A", 1, obx("9269-2", 9), order="X")
+    moved = results("A", 2, obx("9269-2", 3, status="C"), order="X")
+    merge = event("A40", "B", 1, more=["MRG|A"])
+    with ward(shipped, event("A01", "A", 0), merge, first, moved, path=path) as live:
+        assert slan("patients", "unmerge", "A", "--state", path).code == 0
+        live.catch_up()
+        assert live.readings("A") == IN_COMA
+
+
+def test_a_patient_may_get_an_earlier_number_back(shipped):
+    there, back = event("A47", "8", 1, more=["MRG|7"]), event("A47", "7", 2, more=["MRG|8"])
+    assert ward(shipped, event("A01", "7", 0), there, back).admitted() == ["7"]
+
+
+def test_a_local_patient_is_found_beside_another_servers_namesake(shipped):
+    foreign = encounter("7") | {"subject": {"reference": "https://elsewhere.example/Patient/7"}}
+    live = ward(shipped, encounter("7"), foreign, coma_of({"reference": "Patient/7"}))
+    assert {name: live.readings(name) for name in live.admitted()} == {
+        "7": IN_COMA,
+        "7^^^https://elsewhere.example": {},
+    }
+
+
+def test_the_latest_date_of_birth_counts_under_either_of_two_merged_numbers(shipped):
+    def born(message, number, year):
+        return message.replace(f"PID|||{number}", f"PID|||{number}||||{year}0101")
+
+    messages = [
+        born(event("A01", "B", 0), "B", 1940),
+        born(event("A40", "A", 1, more=["MRG|B"]), "A", 1980),
+        born(results("B", 2, COMA), "B", 1940),
+    ]
+    expected = shipped.admit(0, Age=86).update(2, {"GCS": 3}).risk
+    assert ward(shipped, *messages).issue().risks[0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_weight_does_not_make_old_vital_signs_fresh(shipped):

@@ -214,7 +214,7 @@ class Live:
     def catch_up(self, now=1000):
         with self.store.transaction():
             for stay in self.store.stays.on_ward():
-                while not self.ward.catch_up(stay, ZERO + round(now * HOUR)):
+                while not self.ward.work_one_slice(stay, ZERO + round(now * HOUR)):
                     pass
 
     @staticmethod

@@ -167,7 +167,7 @@ class _Patient:
         if trigger in _MOVES:
             self._read_movement(trigger, event, recorded)
         elif trigger in _CANCELS:
-            self._move(Movement(_CANCELS[trigger], 0, self._visit, recorded=recorded))
+            self._move(self._movement(_CANCELS[trigger], 0, recorded, trigger))
             if trigger == "A11" and self._visit and recorded:
                 self._move(Movement(Move.CANCEL_VISIT, 0, self._visit, recorded=recorded))
         elif trigger in _MERGES:
@@ -177,7 +177,7 @@ class _Patient:
                 self._read_visit_move(merge)
         elif trigger == "A50" and self._visit and merges[0][5]:
             self._move(
-                Movement(Move.RENUMBER, 0, self._visit, recorded=recorded, part=merges[0][5])
+                Movement(Move.RENUMBER, 0, self._visit, recorded=recorded, old_visit=merges[0][5])
             )
         elif admitted_at is not None:
             self._move(Movement(Move.AMEND_ADMIT, admitted_at, self._visit, recorded=recorded))
@@ -193,12 +193,15 @@ class _Patient:
         if kind is Move.DISCHARGE and not event[2]:
             # An engine restamps MSH-7 as it resends, which must not outdo the cancellation.
             recorded = min(recorded, time)
+        self._move(self._movement(kind, time, recorded, trigger))
+
+    def _movement(self, kind: Move, time: int, recorded: int, trigger: str) -> Movement:
         # A06 and A07 change the class, so theirs does not say which visit is meant.
         is_outpatient = self._pv1[2] in _NOT_INPATIENT and trigger not in ("A06", "A07")
         setting = Setting.OUTPATIENT if is_outpatient else Setting.UNSTATED
         ward, room, bed, *_ = self._pv1.components(3)
         bed = f"{room} {bed}".strip()
-        self._move(Movement(kind, time, self._visit, ward, bed, recorded=recorded, setting=setting))
+        return Movement(kind, time, self._visit, ward, bed, recorded=recorded, setting=setting)
 
     def _read_merge(self, merge: Segment, recorded: int) -> None:
         replaced = _chosen_identifier(merge, 1, self._message.site)

@@ -117,9 +117,15 @@ class Message:
 
     def move(self, patient: Identifier, movement: Movement) -> None:
         """Add an admission, a transfer or a discharge, or a change to one."""
-        for text in (movement.visit, movement.ward, movement.bed, movement.part):
+        for text in (
+            movement.visit,
+            movement.ward,
+            movement.bed,
+            movement.part,
+            movement.old_visit,
+        ):
             _bounded(text)
-        self.facts.movements.append((patient, movement._replace(origin=patient.value)))
+        self.facts.movements.append((patient, movement._replace(sent_under=patient.value)))
 
     def describe(
         self, patient: Identifier, item: Item, cell: Any, time: int = NEVER, recorded: int = 0
@@ -145,7 +151,7 @@ class Message:
 
     def move_visit(self, visit: str, wrong: Identifier, right: Identifier) -> None:
         """Add that a visit belongs to another patient."""
-        self.facts.visit_moves.append(VisitMove(_bounded(visit), wrong, right))
+        self.facts.visit_moves.append(VisitMove(_bounded(visit), wrong, right, self._arrival))
 
     def pass_over(self, name: str, reason: Reason, detail: str = "") -> None:
         """Account for something that gives no fact."""

@@ -13,7 +13,7 @@ from ...clock import NEVER, Clock, common_clock
 from ...errors import SlanError
 from ...facts import Move, Movement
 from ...rules.sensor_mapping import SensorMapper
-from ...rules.stays import Stay, goes_by_name
+from ...rules.stays import Stay, goes_by_name, half_named
 from ...timeline.cohort import Stays
 from . import column_parsing
 from .layouts import melt
@@ -52,17 +52,16 @@ class StayTable:
     def implied_by(cls, rows: Observations) -> tuple[StayTable, np.ndarray]:
         """One stay for each patient, or for each stay that the rows name; and each row's stay."""
         names = len(rows.stay.categories)
-        owner, pairs = pd.factorize(rows.patient.codes.astype(np.int64) * names + rows.stay.codes)
+        stay_of_row, pairs = pd.factorize(
+            rows.patient.codes.astype(np.int64) * names + rows.stay.codes
+        )
         patient = rows.patient.categories.to_numpy(object)[pairs // names]
         name = rows.stay.categories.to_numpy(object)[pairs % names]
         shared = pd.Index(patient).duplicated(keep=False) & (name == "")
         if shared.any():
-            raise SlanError(
-                f"{rows.where(int(np.argmax(shared[owner])))}: this row names no stay but others "
-                "of its patient do; give --stays with each stay's start, to assign rows by time."
-            )
+            raise half_named(rows.where(int(np.argmax(shared[stay_of_row]))))
         unknown = np.full(len(pairs), NEVER)
-        return cls(patient, name, unknown, unknown), owner.astype(np.int32)
+        return cls(patient, name, unknown, unknown), stay_of_row.astype(np.int32)
 
     @property
     def has_starts(self) -> bool:
@@ -78,7 +77,10 @@ class StayTable:
         return [Movement(kind, start, name, until=end) for start, name, end in rows]
 
     def assign(self, rows: Observations, clock: Clock) -> np.ndarray:
-        """Each row's stay, or −1. One that goes by time gets the last stay to begin before it."""
+        """Each row's stay, or −1. One that goes by time gets the last stay to begin before it.
+
+        This is the search for a candidate. `rules.stays.is_within` then says if the row is in it.
+        """
         if self.clock and clock is not Clock.ELAPSED:
             clock.shared_with(self.clock, f"The measurements and {self.source}")
         has_names = bool((self.name != "").all() and (rows.stay != "").all())
