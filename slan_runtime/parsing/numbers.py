@@ -14,6 +14,7 @@ Decimal = Callable[[str], str | None]
 """Given the mark in a number such as 1,200, it names the table's decimal mark if that is known."""
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _FULL_WIDTH = {wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}
@@ -74,8 +75,9 @@ def value_or_word(cell: Any, decimal: Decimal = point_by_default) -> tuple[float
 
 def as_value(cell: Any) -> float | str:
     """A cell as a number or, failing that, as its text, which is empty for a gap."""
-    if type(cell) is float and cell == cell:
-        return cell
+    is_plain = type(cell) in (float, int) or (type(cell) is str and _DIGITS.fullmatch(cell))
+    if is_plain and cell == cell:  # as nearly every cell of a feed is
+        return float(cell)
     value, text = value_or_word(cell)
     return text if math.isnan(value) else value
 

@@ -24,6 +24,9 @@ from .values import UNCLEAR_VALUE, Measurement
 
 Versioned = TypeVar("Versioned", Measurement, Observation)
 Patient = TypeVar("Patient", bound=Hashable)
+# As plain numbers, which are several times as quick to look up and compare.
+_FLAGGED = int(Revision.FLAGGED)
+_WITHDRAWAL = int(Revision.WITHDRAWAL)
 
 
 def reasons_left_out(rivals: Sequence[Measurement], is_static: bool) -> list[Reason | None]:
@@ -60,11 +63,12 @@ def standing(measurements: Sequence[Measurement], series_count: int) -> list[Mea
     Inputs from number `series_count` on are static. Rival corrections stand as doubtful values,
     so that the risk gets a caution.
     """
-    kept = []
+    if len({(each.time, each.sensor) for each in measurements}) == len(measurements):
+        return sorted([each for each in measurements if stands_alone(each.value, each.revision)])
+    kept: list[Measurement] = []
     for rivals in _grouped(measurements):
         if len(rivals) == 1:
-            if stands_alone(rivals[0].value, rivals[0].revision):
-                kept.append(rivals[0])
+            kept += standing(rivals, series_count)
             continue
         reasons = reasons_left_out(rivals, rivals[0].sensor >= series_count)
         for rival, reason in zip(rivals, reasons, strict=True):
@@ -77,7 +81,7 @@ def standing(measurements: Sequence[Measurement], series_count: int) -> list[Mea
 
 def stands_alone(value: Any, revision: Any) -> Any:
     """Whether a measurement without rivals stands. It takes numbers, or arrays of them."""
-    is_result = (revision > Revision.FLAGGED) & (revision < Revision.WITHDRAWAL)
+    is_result = (revision > _FLAGGED) & (revision < _WITHDRAWAL)
     return is_result & (value == value)
 
 

@@ -12,6 +12,7 @@ from .stays import StoredStay
 
 _COLUMNS = "at, start, time, monitored, risks, status, alert, rule, cautions, silent"
 _SELECT = f"SELECT {_COLUMNS}, digest, task FROM issued JOIN models ON models.id = model"
+_LATEST = f"{_SELECT} WHERE chart = ? ORDER BY issued.id DESC LIMIT 1"
 _INSERT = (
     f"INSERT INTO issued (chart, {_COLUMNS}, model) "
     "SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, id FROM models WHERE digest = ?"
@@ -65,8 +66,7 @@ class AuditLog:
 
     def latest(self, stay: StoredStay) -> AuditEntry | None:
         """The patient's last entry, if it is of this stay."""
-        query = f"{_SELECT} WHERE chart = ? ORDER BY issued.id DESC LIMIT 1"
-        row = self._execute(query, [stay.chart]).fetchone()
+        row = self._execute(_LATEST, [stay.chart]).fetchone()
         entry = _entry(row) if row else None
         return entry if entry and entry.start == stay.start else None
 

@@ -62,6 +62,12 @@ class Charts:
         """The charts whose identifier has this value."""
         return self._where("patient = ? AND (? OR NOT closed)", number, closed_too)
 
+    def number_and_namesakes(self, owner: int) -> tuple[str, int]:
+        """A patient's number, and how many other charts have it."""
+        others = "SELECT count(*) - 1 FROM charts AS other WHERE other.patient = charts.patient"
+        query = f"SELECT patient, ({others}) FROM charts WHERE id = ?"
+        return self._execute(query, [owner]).fetchone()
+
     def of_patient(self, owner: int) -> list[Chart]:
         """All of one patient's charts."""
         return self._where("owner = ?", owner)

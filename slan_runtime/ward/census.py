@@ -51,14 +51,14 @@ class Census:
 
     def name(self, owner: int) -> str:
         """The patient's number, or whole identifier if another who has had a stay shares it."""
-        number = self.store.charts[owner].identifier.value
+        number, is_shared = self.store.charts.number_and_namesakes(owner)
+        if not is_shared:
+            return number
         namesakes = [
             chart.id
             for chart in self.store.charts.numbered(number)
             if chart.id == chart.owner != owner and self.store.stays.of_patient(chart.id)
         ]
-        if not namesakes:
-            return number
         return display_names(list(map(self._identifier, [owner, *namesakes])))[
             self._identifier(owner)
         ]

@@ -91,9 +91,9 @@ class Replay:
         first = step_number(since, self._step_length)
         return list(map(_decode_assessment, self._cache.assessments(stay, first, most)))
 
-    def steps(self, stay: StoredStay, first: int = 0, stop: int = NEVER, most: int = -1) -> Steps:
-        """The first `most` cached steps from number `first` up to `stop`."""
-        stored = self._cache.accumulators(stay, first, stop, most)
+    def steps(self, stay: StoredStay, first: int = 0, stop: int = NEVER) -> Steps:
+        """The cached steps from number `first` up to `stop`."""
+        stored = self._cache.accumulators(stay, first, stop)
         return {number: _decode_step(content) for number, content in stored.items()}
 
     def measurements(
@@ -223,7 +223,9 @@ class Replay:
             return None
 
         base = self._last_checkpoint(stay)
-        steps = self.steps(stay, base.number + 1, most=most + 1) | changed
+        cached = self._cache.accumulators(stay, base.number + 1, most=most + 1)
+        steps = {n: _decode_step(content) for n, content in cached.items() if n not in changed}
+        steps |= changed
         numbers = sorted(steps)
         scorer = StayScorer(self._session, base)
         for number in numbers[:most]:

@@ -108,13 +108,24 @@ class _Patient:
             specimen = specimen_code
         else:
             specimen = specimen_text or specimen_code or order.request[15]
+        request = order.request
+        # What is collected over a period, such as urine, is known at its end: OBR-8.
+        times = request[8], request[7], order.specimen[17]
+        source = Provenance(
+            visit=self._visit,
+            available=self._clock.time(request[22]),
+            sent_at=self._clock.sent_at,
+            result_id=request.raw(3) or request.raw(2),
+        )
         for result in order.results:
             item = self._message.coded_item(_codes(result), specimen, _unit(result))
-            self._read_result(result, item, order)
+            self._read_result(result, item, times, source)
 
-    def _read_result(self, result: Segment, item: Item, order: _Order) -> None:
+    def _read_result(
+        self, result: Segment, item: Item, times: tuple[str, ...], order: Provenance
+    ) -> None:
+        """`times` and `order` are what its order says: possible times, and what results share."""
         message = self._message
-        request = order.request
         cell = _cell(result)
         revision = self._revision(result, item)
         is_revision = revision is not None and revision > Revision.ORIGINAL
@@ -123,26 +134,25 @@ class _Patient:
         if revision is None:
             message.pass_over(item.name, Reason.NO_RESULT, f"status {result[11].upper()[:9]}")
             return
-        flags = {flag[0].upper() for flag in result.repeats(8)}
+        flags = {flag.upper() for flag, *_ in result.repeats(8)}
         if flags & _TEST_FLAGS and not message.takes_test_data:
             message.pass_over(item.name, Reason.TEST_DATA)
             return
         if flags & _INVALID_FLAGS and not is_revision:
             message.pass_over(item.name, Reason.FLAGGED_INVALID)
             return
-        # What is collected over a period, such as urine, is known at its end: OBR-8.
-        time = self._clock.first_exact(result[14], request[8], request[7], order.specimen[17])
+        time = self._clock.first_exact(result[14], *times)
         if time is None:
             message.pass_over(item.name, Reason.NO_TIME_OF_DAY, "in OBX-14 or OBR-7")
             return
-        order_number = request.raw(3) or request.raw(2)
+        result_id = order.result_id and f"{order.result_id}|{result[3] or item.name}|{result[4]}"
         source = Provenance(
             revision,
-            self._visit,
-            available=self._clock.time(request[22]),
-            revised_at=self._clock.sent_at if revision is Revision.CORRECTION else 0,
-            sent_at=self._clock.sent_at,
-            result_id=order_number and f"{order_number}|{result[3] or item.name}|{result[4]}"[:400],
+            order.visit,
+            order.available,
+            revised_at=order.sent_at if revision is Revision.CORRECTION else 0,
+            sent_at=order.sent_at,
+            result_id=result_id[:400],
             id_may_recur=True,
         )
         message.observe(self._identifier, time, item, cell, source)

@@ -1,5 +1,6 @@
 """The syntax of HL7 version 2: bytes to segments, fields and components."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -7,8 +8,12 @@ from ...errors import SlanError
 
 _BATCH_SEGMENTS = ("FHS", "BHS", "BTS", "FTS")
 _FEWEST_COMPONENTS = 6
+_LONGEST_REMEMBERED = 200
 _CHARACTER_SET = re.compile(rb"MSH(.)(?:(?:(?!\1)[^\r\n])*\1){16}8859/(\d{1,2})", re.DOTALL)
 """Finds the part of ISO 8859 that MSH-18 names."""
+
+
+Repeats = tuple[tuple[str, ...], ...]
 
 
 class Unsupported(SlanError):
@@ -41,46 +46,31 @@ class Segment:
 
     def __getitem__(self, field: int) -> str:
         """A field's first component."""
-        raw = self.raw(field)
+        raw = self._fields[field] if field < len(self._fields) else ""
         if not raw or raw.isalnum():
             return raw
         first_repeat = raw.partition(self._separators.repeat)[0]
-        return self._text(first_repeat.partition(self._separators.component)[0])
+        return _text(first_repeat.partition(self._separators.component)[0], self._separators)
 
     def raw(self, field: int) -> str:
         """A field as it was sent."""
         return self._fields[field] if field < len(self._fields) else ""
 
-    def repeats(self, field: int) -> list[list[str]]:
+    def repeats(self, field: int) -> Repeats:
         """The components of each of a field's repeats, padded to at least six."""
-        raw = self.raw(field)
-        padding = [""] * (_FEWEST_COMPONENTS - 1)
-        if not raw or raw.isalnum():
-            return [[raw, *padding]]
-        return [
-            [*map(self._text, repeat.split(self._separators.component)), *padding]
-            for repeat in raw.split(self._separators.repeat)
-        ]
+        return _split_field(self.raw(field), self._separators)
 
-    def components(self, field: int) -> list[str]:
+    def components(self, field: int) -> tuple[str, ...]:
         """Those of a field's first repeat."""
-        return self.repeats(field)[0]
+        return _split_field(self.raw(field), self._separators)[0]
 
     def subcomponents(self, field: int, repeat: int, component: int) -> list[str]:
         """At least two. Repeats count from 0, and components from 1 as the standard's do."""
         chosen = self.raw(field).split(self._separators.repeat)[repeat]
         components = chosen.split(self._separators.component)
         raw = components[component - 1] if component <= len(components) else ""
-        return [*map(self._text, raw.split(self._separators.subcomponent)), ""]
-
-    def _text(self, component: str) -> str:
-        """A component's first subcomponent, unescaped."""
-        text = component.partition(self._separators.subcomponent)[0].strip()
-        if self._separators.escape in text:
-            meanings = {letter: mark for mark, letter in self._separators.escape_letters().items()}
-            escape = re.escape(self._separators.escape)
-            text = re.sub(f"{escape}([FSRET]){escape}", lambda found: meanings[found[1]], text)
-        return "" if text == '""' else text
+        parts = raw.split(self._separators.subcomponent)
+        return [*(_text(part, self._separators) for part in parts), ""]
 
 
 NO_SEGMENT = Segment("", Separators())
@@ -104,6 +94,33 @@ def split(content: bytes, encoding: str | None) -> list[list[Segment]]:
     if not messages:
         raise Unsupported("There is no HL7 message.")
     return messages
+
+
+def _split_field(raw: str, separators: Separators) -> Repeats:
+    split_it = _split_short_field if len(raw) <= _LONGEST_REMEMBERED else _split_any_field
+    return split_it(raw, separators)
+
+
+def _split_any_field(raw: str, separators: Separators) -> Repeats:
+    padding = [""] * (_FEWEST_COMPONENTS - 1)
+    return tuple(
+        (*(_text(part, separators) for part in repeat.split(separators.component)), *padding)
+        for repeat in raw.split(separators.repeat)
+    )
+
+
+# A feed sends the same few codes and units again and again.
+_split_short_field = functools.lru_cache(maxsize=2048)(_split_any_field)
+
+
+def _text(component: str, separators: Separators) -> str:
+    """A component's first subcomponent, unescaped."""
+    text = component.partition(separators.subcomponent)[0].strip()
+    if separators.escape in text:
+        meanings = {letter: mark for mark, letter in separators.escape_letters().items()}
+        escape = re.escape(separators.escape)
+        text = re.sub(f"{escape}([FSRET]){escape}", lambda found: meanings[found[1]], text)
+    return "" if text == '""' else text
 
 
 def _lines(content: bytes, encoding: str | None) -> list[str]:
