@@ -118,7 +118,9 @@ def formats():
             few = simulated_with_dates(few_stays)
             many.to_csv(path, index=False)
             compare("Long CSV", path, "pandas", dates)
-            many.pivot_table("value", ["patient", "time"], "sensor").to_csv(path)
+            many.pivot_table("value", ["patient", "time"], "sensor").reset_index().to_csv(
+                path, index=False
+            )
             compare("Wide CSV", path, "pandas", dates)
             many.to_parquet(path, index=False)
             compare("Parquet", path, "pandas", pd.read_parquet)
