@@ -296,7 +296,8 @@ class Replay:
     @staticmethod
     def _since_hour_zero(stay: StoredStay, measurements: list[Measurement]) -> list[Measurement]:
         zero = stay.hour_zero or 0
-        return [each.at(each.time - zero) for each in measurements if each.time >= zero]
+        in_stay = [each for each in measurements if each.time >= zero]
+        return [each.at(each.time - zero) for each in in_stay] if zero else in_stay
 
 
 def _as_bytes(_: type, content: Any) -> np.ndarray:
