@@ -115,6 +115,7 @@ class Setting(enum.StrEnum):
 
     UNSTATED = ""
     OUTPATIENT = "outpatient"
+    EMERGENCY = "emergency"
     INTENSIVE = "intensive"
 
 

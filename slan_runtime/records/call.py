@@ -78,7 +78,7 @@ def read_call(
     reader = Reader(schema, report, site, whole_input=False)
     parts, clock = reader.tables(data, skip=[stays], patient=patient, needs_patient=needs_patient)
     facts = reader.messages.facts
-    has_messages = bool(facts.identifiers())
+    has_messages = reader.messages.any_read
     table = reader.stays(stays)
     has_rows = any(map(len, parts))
     if not has_rows and not has_messages and not table:

@@ -46,6 +46,7 @@ class MessageFiles:
         self.places: list[Place] = []
         """Of each observation."""
         self._read_in_vain: list[tuple[File, bool]] = []
+        self.any_read = False
         self.facts = self._message.facts
 
     def without_messages(self, files: Iterable[File]) -> Iterator[File]:
@@ -80,6 +81,7 @@ class MessageFiles:
 
     def _read(self, file: File, is_hl7: bool) -> None:
         content = file.content.removeprefix(_BYTE_ORDER_MARK)
+        self.any_read = True
         number = 0
         try:
             if is_hl7:

@@ -108,7 +108,7 @@ class _StayBuilder:
         if not self._is_icu(movement):
             if not is_admission:
                 return False
-            if self._last_in_icu == NEVER and self._current and movement.ward:
+            if self._current and self._is_elsewhere(movement):
                 return False  # Another visit does not take a patient out of intensive care.
         if self._current is None:
             return is_admission or bool(self.site.wards or movement.part) or self._ended_by_part
@@ -162,11 +162,14 @@ class _StayBuilder:
     def _is_other_visit(self, movement: Movement) -> bool:
         visits = self._visits(self._movements)
         if movement.visit and visits:
-            return movement.visit not in visits and any(
-                earlier.sent_under == movement.sent_under for earlier in self._movements
-            )
-        is_in_icu = self._last_in_icu == NEVER
-        return is_in_icu and movement.kind is Move.ADMIT and bool(movement.ward)
+            of_same_record = any(each.sent_under == movement.sent_under for each in self._movements)
+            return movement.visit not in visits and (of_same_record or self._is_elsewhere(movement))
+        return movement.kind is Move.ADMIT and self._is_elsewhere(movement)
+
+    def _is_elsewhere(self, movement: Movement) -> bool:
+        """Whether the patient is in intensive care, and the movement evidently elsewhere."""
+        is_placed = bool(movement.ward) or movement.setting is Setting.EMERGENCY
+        return self._last_in_icu == NEVER and is_placed and not self._is_icu(movement)
 
     def _ends_stay(self, leaving: Movement) -> bool:
         """Whether a discharge, or a move away from the named wards, is about the current stay."""
@@ -176,7 +179,10 @@ class _StayBuilder:
         of_remaining = [each for each in self._movements if each.sent_under == self.number]
         relevant = of_remaining or self._movements
         visits = self._visits(relevant)
-        if leaving.setting is Setting.OUTPATIENT:
+        may_be_other_visit = leaving.setting is Setting.EMERGENCY or bool(leaving.visit and visits)
+        if leaving.setting is Setting.OUTPATIENT or (
+            may_be_other_visit and self._is_elsewhere(leaving)
+        ):
             return leaving.visit in visits
         if not of_remaining and leaving.sent_under == self.number:
             return True  # The stay is the duplicate's, whose visit may have had another number.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..clock import NEVER
 from ..facts import Move, Movement, Setting
 
 _CANCELS = {
@@ -57,7 +58,7 @@ def _amended(movements: list[Movement], amendment: Movement) -> list[Movement]:
     """With the amendment's time for the last admission of its visit, however often it was sent."""
     of_visit = [movement for movement in movements if movement.visit == amendment.visit]
     admissions = [movement for movement in of_visit if movement.kind is Move.ADMIT]
-    if not admissions:
+    if not admissions or amendment.setting is Setting.OUTPATIENT:
         return movements
     stated = admissions[-1].time
     discharges = (movement.time for movement in of_visit if movement.kind is Move.DISCHARGE)
@@ -87,6 +88,9 @@ def _without_cancelled(movements: list[Movement], cancellation: Movement) -> lis
         and (each.setting is Setting.OUTPATIENT) == is_outpatient
     ]
     cancelled = list(map(_content, (of_visit or possible)[-1:]))
+    if cancellation.kind is Move.CANCEL_DISCHARGE:  # A visit ends once, however often that is sent.
+        admitted = max((each.time for each in movements if each.kind is Move.ADMIT), default=NEVER)
+        cancelled += [_content(each) for each in of_visit if each.time > admitted]
     return [each for each in movements if _content(each) not in cancelled]
 
 

@@ -284,6 +284,12 @@ def _outranks(first: Measurement, second: Measurement) -> bool:
 
 def _supersedes(first: Versioned, second: Versioned) -> bool:
     """Whether the first is a newer version of one result than the second."""
+    # A resend may get a new time stamp, which must not let a final result undo its correction.
+    is_only_stamped = first.version.id_may_recur and not (
+        first.version.dated and second.version.dated
+    )
+    if is_only_stamped and first.revision != second.revision:
+        return first.revision > second.revision
     if lead := _stated_lead(first, second):
         return lead > 0
     return (first.revision, first.version.arrival) > (second.revision, second.version.arrival)

@@ -1,6 +1,7 @@
 """FHIR's ways of writing: create, update, transaction and batch."""
 
 import asyncio
+import contextlib
 import hashlib
 from collections.abc import Callable
 from http import HTTPStatus
@@ -32,21 +33,24 @@ class Answer(NamedTuple):
 
 
 async def write(
-    service: Service, content: bytes, *, creating: bool = False, update_of: str | None = None
+    service: Service, content: bytes, *, kind: str = "", update_of: str | None = None
 ) -> Answer:
-    """Take a body of resources. `creating` is for a POST to a type; `update_of` is a PUT's id."""
+    """Take a body of resources. `kind` is the type in the URL, and `update_of` a PUT's id."""
     with service.counting_refusal(Feed.FHIR):
         resources = fhir.decode(content)
         only = resources[0] if len(resources) == 1 else {}
         if update_of is not None and only.setdefault("id", update_of) != update_of:
             raise SlanError("The resource's id is not the one in the URL; make them the same.")
         is_bundle = only.get("resourceType") == "Bundle"
-        bundle = r4.convert(only, r4.Bundle) if is_bundle else r4.Bundle()
-    if bundle.type == "batch":
-        return Answer(await _write_batch(service, bundle, only))
+        if kind and only and only.get("resourceType") != kind:
+            raise SlanError(f"This route takes a {kind}; check the resourceType, or use /fhir.")
+        is_batch = is_bundle and only.get("type") == "batch" and isinstance(only.get("entry"), list)
+        bundle = r4.convert(only, r4.Bundle) if is_bundle and not is_batch else r4.Bundle()
+    if is_batch:
+        return Answer(await _write_batch(service, only))
     if bundle.type == "transaction":
         return Answer(await _write_transaction(service, bundle, only))
-    location = _create(only) if creating else ""
+    location = _create(only) if kind and update_of is None else ""
 
     def parse(message: Message) -> None:
         for resource in resources:
@@ -68,13 +72,19 @@ async def _write_transaction(service: Service, bundle: r4.Bundle, resource: Reso
     return fhir_responses.bundle("transaction-response", entries)
 
 
-async def _write_batch(service: Service, bundle: r4.Bundle, resource: Resource) -> Resource:
+async def _write_batch(service: Service, resource: Resource) -> Resource:
     """Each entry is a message of its own, so a bad one costs the others nothing."""
-    neighbours = fhir.neighbours_in(bundle)
+    well_formed = []
+    for content in resource["entry"]:
+        with contextlib.suppress(SlanError):
+            well_formed.append(r4.convert(content, r4.Entry))
+    neighbours = fhir.neighbours_in(r4.Bundle(entry=well_formed))
 
-    async def write_entry(entry: r4.Entry) -> Resource:
-        response = _response(entry)
+    async def write_entry(content: object) -> Resource:
         try:
+            with service.counting_refusal(Feed.FHIR):
+                entry = r4.convert(content, r4.Entry)
+            response = _response(entry)
             accepted = await service.receive(Feed.FHIR, _parser(neighbours, resource, [entry]))
         except SlanError as error:
             status = status_of(error)
@@ -84,7 +94,7 @@ async def _write_batch(service: Service, bundle: r4.Bundle, resource: Resource) 
             return {"response": {"status": "422 Unprocessable Entity", "outcome": outcome}}
         return {"response": response | {"outcome": fhir_responses.stored_outcome(accepted)}}
 
-    entries = await asyncio.gather(*map(write_entry, bundle.entry))
+    entries = await asyncio.gather(*map(write_entry, resource["entry"]))
     return fhir_responses.bundle("batch-response", entries)
 
 

@@ -113,7 +113,7 @@ def _add_fhir(app: FastAPI, service: Service) -> None:
         request: Request, kind: Literal["Observation", "Encounter", "Patient", "Bundle"]
     ) -> Response:
         """A new resource. An Observation without an id is given one, by which it can be revised."""
-        answer = await fhir_api.write(service, await _fhir_body(request), creating=True)
+        answer = await fhir_api.write(service, await _fhir_body(request), kind=kind)
         response = _json(answer.resource, _FHIR, 201)
         if answer.location:
             response.headers["location"] = f"{_fhir_base(request)}/{answer.location}"
@@ -124,7 +124,7 @@ def _add_fhir(app: FastAPI, service: Service) -> None:
         request: Request, kind: Literal["Observation", "Encounter", "Patient"], id: str
     ) -> Response:
         """A resource's new version, which replaces the one with its id."""
-        answer = await fhir_api.write(service, await _fhir_body(request), update_of=id)
+        answer = await fhir_api.write(service, await _fhir_body(request), kind=kind, update_of=id)
         return _json(answer.resource, _FHIR)
 
     @app.get("/fhir/metadata", tags=["fhir"], **reading)

@@ -37,7 +37,8 @@ class Database:
         self._lock_holder: sqlite3.Connection | None = None
         if self._path:
             _create_private(self._path)
-        self._identity = self._path.stat() if self._path else None
+        self._files: dict[Path, os.stat_result] = {}
+        """The store and its log, as they were opened."""
         with self._explained():
             self._connection = self._connect()
         self.execute = self._connection.execute
@@ -156,6 +157,9 @@ class Database:
         # for a lock, but the file is as safe without it, and the next to open it tries again.
         with contextlib.suppress(sqlite3.OperationalError):
             self.execute("PRAGMA journal_mode = WAL")
+            formats.is_current(self._connection)  # The first read makes the log.
+        files = self._path, Path(f"{self._path}-wal")
+        self._files = {file: file.stat() for file in files if file.exists()}
 
     def _keep_copy(self) -> None:
         assert self._path, "a store in memory is always new"
@@ -184,14 +188,12 @@ class Database:
 
     def _require_file(self) -> None:
         """SQLite would go on writing to a deleted file, and all of that would be lost."""
-        if not self._path or not self._identity:
-            return
         with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(self._path.stat(), self._identity):
+            if all(os.path.samestat(file.stat(), known) for file, known in self._files.items()):
                 return
         raise StoreError(
-            f"{self.name} has been deleted or replaced, so nothing more can be kept; restore it "
-            "from a backup, and start again."
+            f"{self.name} or its log was deleted or replaced, so nothing more can be kept; "
+            "restore it from a backup, and start again."
         )
 
     def _end_savepoint(self, keep: bool) -> None:

@@ -63,9 +63,9 @@ def discharge(census: Census, name: str, at: tuple[int, Clock] | None = None) ->
             lasts = (census.extent(stay).last for stay in going_on)
             end = max((last + 1 for last in lasts if last is not None), default=-NEVER)
         store.movements.add(patient, Movement(Move.DISCHARGE, max(end, earliest)))
-        census.work_out_stays(patient)
         if clock is Clock.ELAPSED:
             store.charts.close(patient)
+        census.work_out_stays(patient)
 
 
 def unmerge(census: Census, name: str) -> tuple[str, str]:

@@ -126,6 +126,8 @@ class Census:
         found = admitted_stays(number, movements, self.site)
         if any(chart.from_files for chart in charts):
             for period in stays.unadmitted_periods(movements, list(found)):
+                if charts[0].closed and not period.discharged:
+                    continue  # Rows after its discharge go to a new chart.
                 span = owner, period.since, period.until
                 visits = self.store.observations.extents(*span) | self.store.untimed.extents(*span)
                 found += stays.implied_stays(period, visits.keys())

@@ -73,8 +73,8 @@ def _admits_no_one(admission: Movement, movements: int, stays: Sequence[StoredSt
     stay = _stay_at(admission.time, stays)
     if stay:
         return bool(admission.visit and stay.name not in ("", admission.visit))
-    # An Encounter names no ward in its admission, and may reach one by a later movement.
-    return bool(admission.ward or movements == 1 or not stays)
+    # An Encounter may reach one of the site's wards by a later movement.
+    return movements == 1 or not stays
 
 
 def _stay_at(time: int, stays: Sequence[StoredStay]) -> StoredStay | None:

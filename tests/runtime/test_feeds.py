@@ -446,6 +446,22 @@ def test_the_trail_is_judged_by_what_was_issued_in_time(shipped, tmp_path):
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
+        (
+            results("A", 2, obx("2524-7", 2), "SPM|1|||BLD", obx("8310-5", 22)),
+            {(2, "Lactate"): [2]},
+        ),
+        (results("A", 2, obx("2524-7", 9), segment("SPM", f11="Q")), {}),
+        (results("A", 2, obx("2524-7", 9, status="C", flag="INV")), {}),
+        (
+            message_for(
+                "~A",
+                "ORU^R01",
+                2,
+                segment("OBR", f7=stamp(at(2)), f15="VB&Venous"),
+                obx("11556-8", 32),
+            ),
+            {},
+        ),
         (results("A", 2, obx("6690-2", 7.1, "10^9/L")), {(2, "WBC"): [7.1]}),
         (results("A", 2, obx("2524-7", 18.016, "^mg/dL")), {(2, "Lactate"): [2]}),
         (

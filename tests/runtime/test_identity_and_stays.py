@@ -198,6 +198,10 @@ def part(id, start, end=None, setting="ACUTE", **more):
     return encounter("A", "finished" if end else "in-progress", **period) | parent | more
 
 
+def located(name):
+    return {"location": [{"location": {"display": name}}]}
+
+
 def amendment(hours, admitted):
     visit = segment("PV1", f2="I", f19="V1", f44=stamp(at(admitted)))
     return message_for("A", "ADT^A08", hours, visit)
@@ -230,6 +234,40 @@ STAYS = {
     "an earlier stay is amended": (
         [event("A01", "A", 0), event("A03", "A", 5), event("A01", "A", 90), amendment(91, 0)],
         [(0, 5), (90, None)],
+    ),
+    "an emergency visit": (
+        [ICU, event("A01", "A", 2, "", "", "E"), event("A03", "A", 3, "ED", "", "E")],
+        [(0, None)],
+    ),
+    "a merged record's emergency visit": (
+        [
+            ICU,
+            event("A01", "B", 1, "ED", "V5", "E"),
+            event("A03", "B", 2, "ED", "V5", "E"),
+            event("A40", "B", 3, more=["MRG|A"]),
+        ],
+        [(0, None)],
+    ),
+    "another Encounter": (
+        [
+            encounter("A") | located("MICU"),
+            encounter("A", start=at(2).isoformat()) | {"id": "ed", "class": {"code": "EMER"}},
+            encounter("A", "finished", start=at(3).isoformat(), end=at(4).isoformat())
+            | {"id": "scope"}
+            | located("Endoscopy"),
+        ],
+        [(0, None)],
+    ),
+    "an Encounter's numbered versions": (
+        [
+            encounter("A", "finished", end=at(4).isoformat()) | {"meta": {"versionId": "2"}},
+            encounter("A") | {"meta": {"versionId": "3"}},
+        ],
+        [(0, None)],
+    ),
+    "a discharge sent twice is cancelled": (
+        [ICU, event("A03", "A", 5), event("A03", "A", 5.5), event("A13", "A", 6)],
+        [(0, None)],
     ),
     "an outpatient alone": ([event("A01", "A", 2, "DIAL", "V2", "O")], []),
     "a ward first": (

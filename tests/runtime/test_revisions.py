@@ -156,6 +156,25 @@ VERSIONS = {
         [lab("", "A", 2, 9, "F", 3), lab("", "A", 2, 9, "W", 4), lab("", "A", 2, 9, "F", 5)],
         {("A", 2): [9]},
     ),
+    "a restamped final": (
+        [lab("7", "A", 2, 9, "F", 3), lab("7", "A", 2, 1, "C", 4), lab("7", "A", 2, 9, "F", 5)],
+        {("A", 2): [1]},
+    ),
+    "another sender's order": (
+        [lab("7", "A", 2, 9, "F", 3), lab("7", "B", 3, 2, "C", 4).replace("|A|B|", "|X|Y|")],
+        {("A", 2): [9], ("B", 3): [2]},
+    ),
+    "order numbers in ORC": (
+        [
+            lab("", "A", 2, 15, "F", 3).replace("\rOBR", "\rORC|RE||1\rOBR"),
+            lab("", "A", 2, "", "D", 4).replace("\rOBR", "\rORC|RE||2\rOBR"),
+        ],
+        {("A", 2): [15]},
+    ),
+    "a version without a value": (
+        [fhir("1", "A", 2, 9, F, 1), fhir("1", "A", 2, None, F, 2), fhir("2", "A", 3, 4)],
+        {("A", 3): [4]},
+    ),
     "withdrawn, then corrected": (
         [lab("", "A", 2, 2, "F", 2), lab("", "A", 2, 2, "W", 3), lab("", "A", 2, 9, "C", 4)],
         {("A", 2): [9]},

@@ -366,6 +366,14 @@ def test_work_in_the_smallest_slices_gives_what_work_at_once_gives(model, rows, 
     pd.testing.assert_frame_equal(result, model.score(whole, last=True), atol=1e-5)
 
 
+def test_a_discharge_before_the_last_elapsed_row_leaves_no_one_admitted(ward, tmp_path):
+    ward.score(CLEAN)
+    assert (
+        slan("patients", "discharge", "007", "--time", 4, "--state", tmp_path / "ward.db").code == 0
+    )
+    assert [stay.discharged for stay in ward.patients()] == [True]
+
+
 def test_a_call_in_parts_is_refused_whole(model, ward):
     ward.store.audit_log.register_model("served", model.card.task)
     ward.score(DATED)
@@ -376,10 +384,10 @@ def test_a_call_in_parts_is_refused_whole(model, ward):
 
 
 @posix
-def test_a_deleted_store_takes_nothing_more(ward, tmp_path):
+@pytest.mark.parametrize("file", ["ward.db", "ward.db-wal"])
+def test_a_deleted_store_takes_nothing_more(ward, tmp_path, file):
     ward.score(CLEAN[:20])
-    for file in tmp_path.glob("ward.db*"):
-        file.unlink()
+    (tmp_path / file).unlink()
     with pytest.raises(SlanError, match="deleted or replaced"):
         ward.score(CLEAN[20:])
 

@@ -65,9 +65,11 @@ def test_a_transaction_is_whole_and_a_batch_keeps_its_good_entries(server):
 
     assert server.http.post("fhir", json=posted("transaction", good, bad)).status_code == 422
     assert value_of(server, "batch", "GCS") is None
-    answer = Bundle.model_validate(server.post("fhir", posted("batch", bad, good)))
+    batch = posted("batch", bad, good)
+    batch["entry"].append({"resource": 5})
+    answer = Bundle.model_validate(server.post("fhir", batch))
     assert answer.type == "batch-response"
-    assert [entry.response.status[:3] for entry in answer.entry] == ["422", "201"]
+    assert [entry.response.status[:3] for entry in answer.entry] == ["422", "201", "422"]
     assert value_of(server, "batch", "GCS") == 3
 
 

@@ -11,7 +11,7 @@ from ...clock import NEVER
 from ...errors import SlanError
 from ...facts import Identifier, Move, Movement, Revision, Setting
 from ...ingest_report import Reason
-from ...parsing.vocabulary import REVISIONS, VENOUS, is_intensive_care
+from ...parsing.vocabulary import PRESSURE_PANELS, REVISIONS, VENOUS, is_intensive_care
 from ...schema.codes import MDC
 from ...schema.sensors import name_key
 from . import fhir_resources as r4
@@ -73,6 +73,8 @@ def read_entry(entry: r4.Entry, neighbours: dict[str, Resource], message: Messag
     """Add the facts of one of a Bundle's entries."""
     if entry.request.method in ("DELETE", "PATCH"):
         raise SlanError("to revise a resource, send it whole with its new status.")
+    if entry.request.method in ("GET", "HEAD"):
+        raise SlanError("an entry cannot ask for anything; search for RiskAssessment on its own.")
     if entry.resource:
         base = target_of(r4.Reference(reference=entry.full_url)).issuer if entry.full_url else ""
         is_update = entry.request.method == "PUT"
@@ -136,43 +138,51 @@ def _read_observation(
         focus.reference and focus.reference == observation.subject.reference
         for focus in observation.focus
     )
+    is_bare_panel = not observation.component and PRESSURE_PANELS & {*_codes(observation.code)}
+    if is_revision and is_bare_panel:
+        raise SlanError("a revision of a panel needs the components that it revises; add them.")
     for part in (observation, *observation.component):
         cell, unit = _value(part)
         is_not_one_value = part.value_range or part.value_ratio or part.value_sampled_data
-        if cell is None and not is_revision and not is_not_one_value:
+        has_no_value = cell is None and not is_revision
+        # A version that gives no value of the patient's still replaces one that did.
+        replaces = bool(source.result_id and stated) and (is_revision or not source.id_may_recur)
+        if has_no_value and not is_not_one_value and not replaces:
             continue
         codes = _sensor_codes(part, observation)
         panel = () if part is observation else _codes(observation.code)
         item = message.coded_item(codes, specimen, unit, panel)
-        if not is_about_patient:
-            message.pass_over(item.name, Reason.OTHER_FOCUS)
-        elif cell is None and not is_revision:
-            message.pass_over(item.name, Reason.NOT_ONE_VALUE)
+        of_part = source
+        if part is not observation and source.result_id:
+            of_part = source._replace(result_id=f"{source.result_id}|{codes[0][:64]}")
+        if not is_about_patient or has_no_value:
+            if not is_about_patient or is_not_one_value:
+                reason = Reason.NOT_ONE_VALUE if is_about_patient else Reason.OTHER_FOCUS
+                message.pass_over(item.name, reason)
+            if replaces and message.mapper.knows(item.name) and not _DATE.fullmatch(stated):
+                retraction = of_part._replace(revision=Revision.WITHDRAWAL)
+                message.observe(patient, _time(stated, message), item, None, retraction)
         elif not stated and is_revision:
             raise SlanError("a revision needs the effective time of what it revises; add it.")
         elif not stated or (message.live and _DATE.fullmatch(stated)):
             message.pass_over(item.name, Reason.NO_TIME_OF_DAY)
-        elif part is observation or not source.result_id:
-            message.observe(patient, _time(stated, message), item, cell, source)
         else:
-            of_component = source._replace(result_id=f"{source.result_id}|{codes[0][:64]}")
-            message.observe(patient, _time(stated, message), item, cell, of_component)
+            message.observe(patient, _time(stated, message), item, cell, of_part)
 
 
 def _provenance(observation: r4.Observation, context: Context, message: Message) -> Provenance:
     meta = observation.meta
-    # Versions are in order of their time stamps or, lacking those, of their numbers.
-    is_numbered = meta.version_id.isdecimal() and len(meta.version_id) < 10
     last_updated = _recorded(meta, message)
     revision = REVISIONS[name_key(observation.status)]
-    sent_at = last_updated or (int(meta.version_id) if is_numbered else 0)
+    sent_at = _version(meta, message)
+    server = "" if context.base in message.site.authorities else context.base
     return Provenance(
         revision,
         visit=context.id_of(observation.encounter),
         available=_time(observation.issued, message) if observation.issued else None,
         revised_at=last_updated if revision > Revision.ORIGINAL else 0,
         sent_at=sent_at,
-        result_id=observation.id and f"Observation/{observation.id[:200]}",
+        result_id=observation.id and f"{server}/Observation/{observation.id}"[:400],
         # Senders that keep no versions often reuse an id.
         id_may_recur=not (sent_at or context.is_update),
     )
@@ -203,12 +213,14 @@ def _specimen(reference: r4.Reference, context: Context) -> str:
 def _read_encounter(
     encounter: r4.Encounter, patient: Identifier, context: Context, message: Message
 ) -> None:
-    recorded = _recorded(encounter.meta, message)
+    recorded = _version(encounter.meta, message)
     new_version = Movement(Move.CANCEL_VISIT, 0, encounter.id, recorded=recorded or NEVER)
     if encounter.status in ("cancelled", "entered-in-error"):
         if encounter.id or not encounter.part_of:
             message.move(patient, new_version)
         return
+    if recorded and encounter.id:
+        message.move(patient, new_version)
     if encounter.status in ("planned", "unknown") or encounter.setting.code in _NOT_ADMITTED:
         message.pass_over("Encounter", Reason.NO_ADMISSION)
         return
@@ -216,8 +228,6 @@ def _read_encounter(
     is_finished = encounter.status == "finished"
     if not period.start or (is_finished and not period.end):
         raise SlanError("its period needs a start and, once it has finished, an end.")
-    if recorded and encounter.id:
-        message.move(patient, new_version)
 
     start = _exact_time(period.start, message)
     admission = Movement(Move.ADMIT, start, encounter.id, recorded=recorded)
@@ -225,12 +235,14 @@ def _read_encounter(
         visit = context.id_of(encounter.part_of)
         admission = admission._replace(visit=visit, part=encounter.id or period.start)
     transfers = _transfers(encounter, admission, context, message)
-    message.move(patient, admission._replace(setting=_setting(encounter)))
+    first = next((transfer for transfer in transfers if transfer.time == start), admission)
+    setting = _setting(encounter) or first.setting
+    message.move(patient, admission._replace(ward=first.ward, setting=setting))
     for transfer in transfers:
         message.move(patient, transfer)
     if is_finished:
         end = _exact_time(period.end, message)
-        message.move(patient, admission._replace(kind=Move.DISCHARGE, time=end))
+        message.move(patient, admission._replace(kind=Move.DISCHARGE, time=end, setting=setting))
 
 
 def _setting(encounter: r4.Encounter) -> Setting:
@@ -238,7 +250,7 @@ def _setting(encounter: r4.Encounter) -> Setting:
     is_acute_part = encounter.part_of and encounter.setting.code == "ACUTE"
     if is_acute_part or _names_intensive_care([*encounter.type, encounter.service_type]):
         return Setting.INTENSIVE
-    return Setting.UNSTATED
+    return Setting.EMERGENCY if encounter.setting.code == "EMER" else Setting.UNSTATED
 
 
 def _transfers(
@@ -296,6 +308,12 @@ def _birth_date(text: str) -> dt.date | None:
 
 def _recorded(meta: r4.Meta, message: Message) -> int:
     return _time(meta.last_updated, message) if meta.last_updated else 0
+
+
+def _version(meta: r4.Meta, message: Message) -> int:
+    """What puts a resource's versions in order: their time stamps, or else their numbers."""
+    is_numbered = meta.version_id.isdecimal() and len(meta.version_id) < 10
+    return _recorded(meta, message) or (int(meta.version_id) if is_numbered else 0)
 
 
 def _exact_time(text: str, message: Message) -> int:

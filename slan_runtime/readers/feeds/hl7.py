@@ -5,6 +5,7 @@ Fields are numbered as in the standard: `result[5]` is OBX-5.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,8 +33,10 @@ _MOVES = {
 _TIME_IN_PV1 = {"A01": 44, "A03": 45}
 _CANCELS = {"A11": Move.CANCEL_ADMIT, "A12": Move.CANCEL_TRANSFER, "A13": Move.CANCEL_DISCHARGE}
 _MERGES = ("A18", "A30", "A34", "A36", "A40", "A47")
-_NOT_INPATIENT = ("O", "P", "R")
-"""Patient classes: outpatient, preadmission and recurring."""
+_SETTINGS = dict.fromkeys("OPR", Setting.OUTPATIENT) | {"E": Setting.EMERGENCY}
+"""By patient class. P is a preadmission, and R a recurring patient."""
+_SPECIMEN_PROPERTIES = ("Temp", "Weight")
+"""Under an SPM segment, these describe the specimen."""
 _STATUSES = {
     **dict.fromkeys(["", "F", "V", "B"], Revision.ORIGINAL),
     **dict.fromkeys("PRS", Revision.PRELIMINARY),
@@ -48,11 +51,29 @@ _INVALID_FLAGS = frozenset({"INV", "NAV"})
 
 
 class _Order(NamedTuple):
-    """An OBR segment with its specimen and its OBX segments."""
+    """An OBR segment with its ORC and its specimen, and its OBX segments."""
 
     request: Segment
+    common: Segment
     specimen: Segment
     results: list[Segment]
+    under_specimen: list[Segment]
+    """Those of the `results` that follow the SPM segment within this order."""
+
+    def number(self) -> str:
+        """The filler's order number, or else the placer's, which are two different series."""
+        if filler := self.request.raw(3) or self.common.raw(3):
+            return f"filler {filler}"
+        placer = self.request.raw(2) or self.common.raw(2)
+        return placer and f"placer {placer}"
+
+    def specimen_type(self) -> str:
+        """In words; or whichever code or text says venous."""
+        code, text, *_ = self.specimen.components(4)
+        source_code, source_text, *_ = self.request.subcomponents(15, 0, 1)
+        stated = list(filter(None, [text, code, source_code, source_text]))
+        venous = [each for each in stated if any(mark in name_key(each) for mark in VENOUS)]
+        return next(iter(venous or stated), "")
 
 
 def parse(segments: list[Segment], message: Message) -> None:
@@ -61,7 +82,7 @@ def parse(segments: list[Segment], message: Message) -> None:
     kind, trigger, *_ = header.components(9)
     if kind not in ("ORU", "OUL", "ADT"):
         raise Unsupported(f"Messages of type {kind[:20]!r} are not read; send ORU, OUL or ADT.")
-    if header[11] in _NOT_PRODUCTION and not message.takes_test_data:
+    if header[11].upper() in _NOT_PRODUCTION and not message.takes_test_data:
         if message.live:
             raise Unsupported(
                 f"MSH-11 is {header[11]}, and only production messages count. On a test server, "
@@ -103,11 +124,9 @@ class _Patient:
         message.register(self._identifier, born, self._pid[8], clock.sent_at)
 
     def read_order(self, order: _Order) -> None:
-        specimen_code, specimen_text, *_ = order.specimen.components(4)
-        if name_key(specimen_code) in VENOUS:
-            specimen = specimen_code
-        else:
-            specimen = specimen_text or specimen_code or order.request[15]
+        specimen = order.specimen_type()
+        sender = f"{self._clock.header[3]}|{self._clock.header[4]}"
+        is_control = order.specimen[11] == "Q" and not self._message.takes_test_data
         request = order.request
         # What is collected over a period, such as urine, is known at its end: OBR-8.
         times = request[8], request[7], order.specimen[17]
@@ -115,11 +134,16 @@ class _Patient:
             visit=self._visit,
             available=self._clock.time(request[22]),
             sent_at=self._clock.sent_at,
-            result_id=request.raw(3) or request.raw(2),
+            result_id=order.number() and f"{sender}|{order.number()}",
         )
         for result in order.results:
             item = self._message.coded_item(_codes(result), specimen, _unit(result))
-            self._read_result(result, item, times, source)
+            if is_control:
+                self._message.pass_over(item.name, Reason.TEST_DATA)
+            elif item.name in _SPECIMEN_PROPERTIES and result in order.under_specimen:
+                self._message.pass_over(item.name, Reason.OTHER_FOCUS)
+            else:
+                self._read_result(result, item, times, source)
 
     def _read_result(
         self, result: Segment, item: Item, times: tuple[str, ...], order: Provenance
@@ -138,10 +162,16 @@ class _Patient:
         if flags & _TEST_FLAGS and not message.takes_test_data:
             message.pass_over(item.name, Reason.TEST_DATA)
             return
-        if flags & _INVALID_FLAGS and not is_revision:
+        if flags & _INVALID_FLAGS and revision is Revision.CORRECTION:
+            cell = ""  # It still voids what it corrects.
+        elif flags & _INVALID_FLAGS and not is_revision:
             message.pass_over(item.name, Reason.FLAGGED_INVALID)
             return
         time = self._clock.first_exact(result[14], *times)
+        if time is None and is_revision and message.mapper.knows(item.name):
+            raise SlanError(
+                f"OBX {result[1]}: a revision needs the time of what it revises; add it."
+            )
         if time is None:
             message.pass_over(item.name, Reason.NO_TIME_OF_DAY, "in OBX-14 or OBR-7")
             return
@@ -181,7 +211,8 @@ class _Patient:
             if trigger == "A11" and self._visit and recorded:
                 self._move(Movement(Move.CANCEL_VISIT, 0, self._visit, recorded=recorded))
         elif trigger in _MERGES:
-            self._read_merge(merges[0], recorded)
+            for merge in merges:
+                self._read_merge(merge, recorded)
         elif trigger == "A45":
             for merge in merges:
                 self._read_visit_move(merge)
@@ -190,7 +221,7 @@ class _Patient:
                 Movement(Move.RENUMBER, 0, self._visit, recorded=recorded, old_visit=merges[0][5])
             )
         elif admitted_at is not None:
-            self._move(Movement(Move.AMEND_ADMIT, admitted_at, self._visit, recorded=recorded))
+            self._move(self._movement(Move.AMEND_ADMIT, admitted_at, recorded, trigger))
         else:
             self._message.pass_over(trigger, Reason.UNREAD_EVENT)
 
@@ -207,8 +238,8 @@ class _Patient:
 
     def _movement(self, kind: Move, time: int, recorded: int, trigger: str) -> Movement:
         # A06 and A07 change the class, so theirs does not say which visit is meant.
-        is_outpatient = self._pv1[2] in _NOT_INPATIENT and trigger not in ("A06", "A07")
-        setting = Setting.OUTPATIENT if is_outpatient else Setting.UNSTATED
+        stated_class = "" if trigger in ("A06", "A07") else self._pv1[2].upper()
+        setting = _SETTINGS.get(stated_class, Setting.UNSTATED)
         ward, room, bed, *_ = self._pv1.components(3)
         bed = f"{room} {bed}".strip()
         return Movement(kind, time, self._visit, ward, bed, recorded=recorded, setting=setting)
@@ -236,11 +267,18 @@ class _Patient:
 
 def _orders(segments: list[Segment], *, specimen_first: bool) -> Iterator[_Order]:
     """An SPM segment follows its order in ORU, and comes before its orders in most of OUL."""
+    before = {after: segment for segment, after in itertools.pairwise(segments)}
     for sample in _groups([NO_SEGMENT, *segments], "", "SPM") if specimen_first else [segments]:
         for order in _groups([NO_SEGMENT, *sample], "", "OBR"):
+            request = _first(order, "OBR")
+            # ORC comes just before OBR in ORU, and just after it in OUL.
+            beside = order[:2] if specimen_first else [before.get(request, NO_SEGMENT)]
             specimen = _first(sample if specimen_first else order, "SPM")
             results = [segment for segment in order if segment.name == "OBX"]
-            yield _Order(_first(order, "OBR"), specimen, results)
+            under_specimen = (
+                order[order.index(specimen) :] if specimen.name and specimen in order else []
+            )
+            yield _Order(request, _first(beside, "ORC"), specimen, results, under_specimen)
 
 
 def _codes(result: Segment) -> list[str]:
@@ -278,7 +316,7 @@ def _identifiers(segment: Segment, field: int) -> list[Identifier]:
     for position, (value, _, _, _, type, *_) in enumerate(segment.repeats(field)):
         issuer, issuer_oid, *_ = segment.subcomponents(field, position, 4)
         found.append(Identifier(value, type, issuer, issuer_oid))
-    return found
+    return [each for each in found if any(each)] or found
 
 
 def _chosen_identifier(segment: Segment, field: int, site: Site) -> Identifier:
