@@ -151,6 +151,14 @@ class HospitalDay(RuleBasedStateMachine):
             value for (_, name), found in readings.items() if name == "Glucose" for value in found
         }
 
+    def risk_of(self, person):
+        patient = self.model.admit(person.start)
+        for hour, value in person.glucose.items():
+            patient.update(hour, {"Glucose": value})
+        for hour in person.crises:
+            patient.update(hour, {"HR": 170, "NIMAP": 30})
+        return patient.update(person.start, {}).risk
+
     @invariant()
     def no_value_reaches_the_wrong_patient(self):
         for person in filter(self.stay_of, self.people):
@@ -165,6 +173,8 @@ class HospitalDay(RuleBasedStateMachine):
             if stay:
                 in_stay = {value for hour, value in person.glucose.items() if hour >= person.start}
                 assert self.glucose_of(person) == in_stay
+                issued = self.live.store.audit_log.latest(stay).risks[0]
+                assert issued == pytest.approx(self.risk_of(person), abs=1e-5, nan_ok=True)
             if stay and any(hour >= person.start for hour in person.crises):
                 assert self.live.store.audit_log.latest(stay).alert == "high"
 
@@ -177,4 +187,6 @@ class HospitalDay(RuleBasedStateMachine):
 
 def test_no_value_reaches_the_wrong_patient_and_no_alert_is_lost(shipped, monkeypatch):
     monkeypatch.setattr(HospitalDay, "model", shipped)
-    run_state_machine_as_test(HospitalDay, settings=settings(stateful_step_count=45))
+    run_state_machine_as_test(
+        HospitalDay, settings=settings(max_examples=150, stateful_step_count=45)
+    )
