@@ -218,6 +218,10 @@ class Intake:
 
     def _refile_moved_visits(self) -> None:
         """Put each moved visit's facts on the right chart, including those that come late."""
+        facts = self._facts
+        names_a_visit = any(observation.visit for _, observation in facts.observations)
+        if not (facts.movements or facts.visit_moves or facts.merges or names_a_visit):
+            return
         waiting = list({chart.owner for chart in self._charts.values()})
         followed = set()
         while waiting:

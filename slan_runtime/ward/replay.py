@@ -216,13 +216,14 @@ class Replay:
 
     def _run_model(self, stay: StoredStay, changed: Steps, most: int) -> Checkpoint | None:
         """Run at most this many steps, and cache them with the other `changed` ones."""
-        if changed:
+        base = self._last_checkpoint(stay)
+        if changed and min(changed) <= base.number:
             self._cache.drop_checkpoints(stay, min(changed))
+            base = self._last_checkpoint(stay)
         if stay.backlog_since < stay.backlog_until:
             self._save_unscored(stay, changed)
             return None
 
-        base = self._last_checkpoint(stay)
         cached = self._cache.accumulators(stay, base.number + 1, most=most + 1)
         steps = {n: _decode_step(content) for n, content in cached.items() if n not in changed}
         steps |= changed
