@@ -16,7 +16,6 @@ import json
 import os
 import random
 import re
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -78,23 +77,24 @@ class Server:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.ports = []
-        for _ in range(2):
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                self.ports.append(free.getsockname()[1])
 
     async def start(self):
-        """Seconds until it answers."""
+        """Start it on ports of its own choice, and return the seconds until it answers."""
         start = time.perf_counter()
-        options = "--model physionet2012 --device cpu --port {} --mllp-port {}".format(*self.ports)
+        options = "--model physionet2012 --device cpu --port 0 --mllp-port 0"
         command = [sys.executable, "-m", "slan_cli", "serve", *options.split()]
-        self.process = subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL)
-        while self.process.poll() is None:
-            with contextlib.suppress(OSError, EOFError):
-                async with self.connection() as ask:
-                    await ask("health")
-                return time.perf_counter() - start
+        log = self.folder / "server.log"
+        with log.open("w") as file:
+            self.process = subprocess.Popen(command, cwd=self.folder, stderr=file)
+        while not (http := re.search(r"Serving \S+:(\d+)/", log.read_text())):
+            if self.process.poll() is not None:
+                sys.exit(f"The server did not start:\n{log.read_text()}")
             await asyncio.sleep(0.02)
-        sys.exit("The server did not start.")
+        mllp = re.search(r"MLLP on port (\d+)", log.read_text())
+        self.ports = [int(http[1]), int(mllp[1])]
+        async with self.connection() as ask:
+            await ask("health")
+        return time.perf_counter() - start
 
     def kill(self):
         self.process.kill()
