@@ -14,9 +14,10 @@ import slan_runtime
 from slan_export.export import export
 from slan_runtime import SlanError
 from slan_runtime.clock import HOUR, MINUTE
+from slan_runtime.rules.values import Measurement
 from slan_runtime.schema.sensors import Schema, icu_schema
 from slan_runtime.simulator.cohort import simulate
-from slan_runtime.streaming.step_accumulator import Measurement, as_measurements
+from slan_runtime.timeline.measurements import Measurements
 from slan_runtime.timeline.steps import build_steps
 from slan_train.fitting.twins import draw_twins
 
@@ -43,11 +44,13 @@ def test_a_reading_further_from_normal_never_brings_a_step_closer_to_it(readings
     healthiest = schema.healthiest[sensor]
 
     def distances(scale):
-        rows = as_measurements(
-            Measurement(
-                minute * MINUTE, sensor, value + np.sign(value - healthiest) * scale * by, 0, 0
-            )
-            for minute, (value, by) in sorted(readings.items())
+        rows = Measurements.of(
+            [
+                Measurement(
+                    minute * MINUTE, sensor, value + np.sign(value - healthiest) * scale * by, 0, 0
+                )
+                for minute, (value, by) in sorted(readings.items())
+            ]
         )
         steps = build_steps(rows, 1, schema, HOUR)
         offset = steps.value - healthiest
