@@ -96,11 +96,12 @@ class Dataset:
 
 
 def digest_of(prefix: bytes, tables: Iterable[Columns]) -> str:
-    """The SHA-256 of some bytes and of every column of these tables."""
+    """The SHA-256 of some bytes and of every numeric column of these tables."""
     digest = hashlib.sha256(prefix)
     for table in tables:
         for column in table.columns():
-            digest.update(np.ascontiguousarray(column).data)
+            if column.dtype != object:  # whose bytes are addresses, which differ between runs
+                digest.update(np.ascontiguousarray(column).data)
     return digest.hexdigest()
 
 
