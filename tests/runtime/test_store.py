@@ -333,8 +333,9 @@ def test_a_rows_meaning_in_a_store_does_not_depend_on_its_neighbours(model, ward
         model.admit(0).update(1, {"Urine": 1.2}).risk, abs=1e-5
     )
     unclear = header + urine.replace(b"1.200", b"1,200").replace(b"A", b"B")
-    for text in (unclear, unclear + comma.replace(b"A", b"B")):
-        assert "Urine" in ward.score(File("p.tsv", text))["cautions"].item()
+    with pytest.raises(SlanError, match='decimal = ","'):
+        ward.score(File("p.tsv", unclear + comma))
+    assert "Urine" in ward.score(File("p.tsv", unclear))["cautions"].item()
 
 
 def test_a_later_stays_table_replaces_the_start_and_the_features_of_an_earlier(model, ward):

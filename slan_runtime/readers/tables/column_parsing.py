@@ -106,10 +106,11 @@ def _decimal(sheet: Sheet) -> Decimal:
         alone = sheet.site.decimal or ("." if mark == "." and sheet.delimiter != ";" else None)
         if sheet.whole_input:
             return sheet.decimal or alone
-        if alone and sheet.decimal not in (None, alone):
+        if sheet.decimal not in (None, alone):
             raise SlanError(
-                f"{sheet.name} has decimal commas, and also a number such as 1.200, which would be "
-                'stored as 1.2. Put decimal = "," or "." in the --site file.'
+                f"{sheet.name} has a number such as 1{mark}200, which only its other rows show how "
+                f'to read, and a store must not guess. Put decimal = "{sheet.decimal}" in the '
+                "--site file."
             )
         return alone
 
